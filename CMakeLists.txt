@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.25)
+project(jagged VERSION 0.1.0 LANGUAGES CXX)
+
+option(JAGGED_BUILD_TESTS "Build the tests" OFF)
+option(JAGGED_BUILD_BENCHMARKS "Build jagged-bench" OFF)
+option(JAGGED_BUILD_EXAMPLES "Build the examples" OFF)
+option(JAGGED_BUILD_PYTHON "Build the Python module" OFF)
+
+set(CMAKE_CXX_EXTENSIONS OFF)
+if(PROJECT_IS_TOP_LEVEL)
+  add_compile_options(-Wall -Wextra)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+  endif()
+endif()
+
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(fmt 9 REQUIRED)
+find_package(hwy 1.0.3 REQUIRED)
+find_package(Threads REQUIRED)
+
+# What the library's sources need, and with them the tests that look inside it.
+add_library(jagged_internals INTERFACE)
+target_include_directories(jagged_internals INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(jagged_internals INTERFACE Eigen3::Eigen fmt::fmt hwy::hwy Threads::Threads)
+# The kernels keep arrays of vectors, which sizeless types do not allow; Arm uses NEON.
+target_compile_definitions(jagged_internals INTERFACE
+  "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
+file(GLOB_RECURSE jagged_sources CONFIGURE_DEPENDS src/*.cpp kernels/*.cpp)
+add_library(jagged ${jagged_sources})
+add_library(jagged::jagged ALIAS jagged)
+target_include_directories(jagged PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(jagged PUBLIC cxx_std_20)
+target_link_libraries(jagged PRIVATE jagged_internals)
+set_target_properties(jagged PROPERTIES POSITION_INDEPENDENT_CODE ON)
+# Batch invariance: the compiler may not fuse a multiply and an add in one loop and not in another.
+target_compile_options(jagged PRIVATE -ffp-contract=off -fno-semantic-interposition)
+
+if(JAGGED_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(JAGGED_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
+if(JAGGED_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+if(JAGGED_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

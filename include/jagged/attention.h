@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "jagged/jagged_tensor.h"
+#include "jagged/tensor.h"
+
+namespace jagged {
+
+// The position p, among a sequence's Lk keys, of query i of its Lq queries.
+enum class Alignment : uint8_t {
+  // p = i + Lk - Lq: the queries are the newest tokens, as in FlashAttention.
+  bottom_right,
+  // p = i, as with PyTorch's is_causal.
+  top_left,
+};
+
+// Key j is visible if p - left <= j <= p + right. A side that is not set is unbounded.
+struct Window {
+  std::optional<SymInt> left = {};
+  std::optional<SymInt> right = {};
+};
+
+struct AttentionOptions {
+  // By default 1 / sqrt(head size).
+  std::optional<double> scale = {};
+  // Key j is visible if j <= p.
+  bool causal = false;
+  Alignment alignment = Alignment::bottom_right;
+  Window window = {};
+  // Turns each scaled score into softcap * tanh(score / softcap), before bias and mask.
+  std::optional<double> softcap = {};
+  // [H]: adds -slope[h] * |p - j| to each score.
+  std::optional<Tensor> alibi_slopes = {};
+  // [H]: one more logit per head, which counts in the softmax but has no value.
+  std::optional<Tensor> sinks = {};
+  // Receives the output. It has the output's type, may have holes, and overlaps no input.
+  std::optional<JaggedTensor> out = {};
+};
+
+// softmax(scale * query * key^T) * value, within each sequence. Inputs are [B, j, H, D] or the
+// transposed [B, H, j, D], and the result has the query's layout. Key and value have the same
+// lengths, and a number of heads that divides the query's. A query that sees no key gives 0.
+JaggedTensor scaled_dot_product_attention(const JaggedTensor& query, const JaggedTensor& key,
+                                          const JaggedTensor& value,
+                                          const AttentionOptions& options = {});
+
+struct AttentionResult {
+  JaggedTensor output;
+  // f32[B, j, H]: the natural log-sum-exp of each query's scores; -inf if it sees no key.
+  JaggedTensor lse;
+};
+
+AttentionResult scaled_dot_product_attention_with_lse(const JaggedTensor& query,
+                                                      const JaggedTensor& key,
+                                                      const JaggedTensor& value,
+                                                      const AttentionOptions& options = {});
+
+// Combines the results of the same queries on two sets of keys into their result on both. Give
+// sinks to only one of the two.
+AttentionResult merge_attention(const AttentionResult& a, const AttentionResult& b);
+
+}  // namespace jagged

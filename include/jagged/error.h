@@ -1,0 +1,25 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace jagged {
+
+// The base of all that the library throws. Every object involved stays usable afterwards.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// The call was wrong: a shape, a dtype, an offset, an option.
+class InvalidArgument : public Error {
+ public:
+  using Error::Error;
+};
+
+// The call was right, but its memory could not be had.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace jagged

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "jagged/jagged_tensor.h"
+#include "jagged/scalar.h"
+#include "jagged/tensor.h"
+
+namespace jagged {
+
+// A new row-major tensor whose elements are not set.
+Tensor empty(const Shape& sizes, DType dtype = DType::float32);
+
+// A new row-major tensor of `value`, which `dtype` must be able to hold.
+Tensor full(const Shape& sizes, const Scalar& value, DType dtype = DType::float32);
+Tensor zeros(const Shape& sizes, DType dtype = DType::float32);
+
+// Copies tensors [length, ...] into one batch [B, j, ...].
+JaggedTensor from_sequences(const std::vector<Tensor>& sequences);
+
+}  // namespace jagged

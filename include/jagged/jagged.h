@@ -1,0 +1,16 @@
+#pragma once
+
+#include "jagged/attention.h"
+#include "jagged/context.h"
+#include "jagged/copy.h"
+#include "jagged/dtype.h"
+#include "jagged/error.h"
+#include "jagged/factories.h"
+#include "jagged/jagged_tensor.h"
+#include "jagged/nested_int.h"
+#include "jagged/padding.h"
+#include "jagged/ragged.h"
+#include "jagged/scalar.h"
+#include "jagged/sym_int.h"
+#include "jagged/tensor.h"
+#include "jagged/views.h"

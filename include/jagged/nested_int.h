@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <memory>
+#include <utility>
+
+namespace jagged {
+
+namespace detail {
+struct Access;
+}
+
+// The size of a ragged dimension. Two are equal exactly when their lists of lengths are, however
+// they were built and wherever the sequences lie.
+class NestedInt {
+ public:
+  struct Impl;
+
+  // Copied, never moved, so that no NestedInt is ever without its lengths.
+  NestedInt(const NestedInt&) = default;
+  NestedInt& operator=(const NestedInt&) = default;
+  ~NestedInt() = default;
+
+  // The 0 of `j0`: a label for printing, which differs from run to run.
+  int64_t id() const;
+
+  friend bool operator==(const NestedInt&, const NestedInt&) = default;
+
+ private:
+  friend struct detail::Access;
+  explicit NestedInt(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+  std::shared_ptr<const Impl> impl_;
+};
+
+std::ostream& operator<<(std::ostream& stream, const NestedInt& size);
+
+}  // namespace jagged

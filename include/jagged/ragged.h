@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "jagged/nested_int.h"
+#include "jagged/sym_int.h"
+#include "jagged/tensor.h"
+
+namespace jagged {
+
+// A parameter that takes int32 or int64 values as a braced list, a container or a 1-D Tensor. Like
+// a span, it refers to its argument and must not outlive the call.
+class Indices {
+ public:
+  Indices(Tensor tensor) : tensor_(std::move(tensor)) {}
+  Indices(std::initializer_list<int64_t> list) : Indices(std::span(list.begin(), list.size())) {}
+  template <class Container>
+  requires requires(const Container& container) {
+    Tensor::borrow(std::data(container), {std::size(container)});
+  }
+  Indices(const Container& container)
+      : tensor_(Tensor::borrow(std::data(container), {std::size(container)})) {}
+
+  const Tensor& tensor() const { return tensor_; }
+
+ private:
+  Tensor tensor_;
+};
+
+// What the caller believes about the lengths. Each is verified, and none changes a result.
+struct RaggedOptions {
+  std::optional<SymInt> min_seqlen = {};
+  std::optional<SymInt> max_seqlen = {};
+  // No sequence is longer than this, though none need reach it.
+  std::optional<SymInt> length_bound = {};
+};
+
+// Where the sequences of a batch lie in a buffer of tokens. It copies what it is built from and
+// never changes, so threads and tensors can share it.
+class Ragged {
+ public:
+  struct Impl;
+
+  // A batch of no sequences.
+  Ragged() = default;
+
+  // Sequences that lie end to end from token 0.
+  static Ragged from_lengths(const Indices& lengths, const RaggedOptions& options = {});
+  // Sequence i is tokens offsets[i] to offsets[i + 1].
+  static Ragged from_offsets(const Indices& offsets, const RaggedOptions& options = {});
+  // Sequence i is lengths[i] tokens from offsets[i]; the rest, up to offsets[i + 1], is a hole.
+  static Ragged from_offsets(const Indices& offsets, const Indices& lengths,
+                             const RaggedOptions& options = {});
+  // Makes from_offsets({0, 4}, {3}) mean lengths, not options.
+  static Ragged from_offsets(const Indices& offsets, std::initializer_list<int64_t> lengths) {
+    return from_offsets(offsets, Indices(lengths));
+  }
+
+  SymInt batch_size() const;
+  // The sum of the lengths.
+  SymInt num_tokens() const;
+  // Exact, and 0 for a batch of no sequences.
+  SymInt min_seqlen() const;
+  SymInt max_seqlen() const;
+  NestedInt nested_int() const;
+
+  // Read-only views: i64[batch_size + 1] and i64[batch_size].
+  Tensor offsets() const;
+  Tensor lengths() const;
+
+  // Whether the sequences lie end to end from token 0.
+  bool is_packed() const;
+  // The same lengths, packed.
+  Ragged packed() const;
+
+ private:
+  friend struct detail::Access;
+  explicit Ragged(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+  const Impl& impl() const;
+
+  std::shared_ptr<const Impl> impl_;
+};
+
+std::ostream& operator<<(std::ostream& stream, const Ragged& ragged);
+
+}  // namespace jagged

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory_resource>
+#include <vector>
+
+#include "kernels/attention.h"
+
+// How a call is cut into tasks. The query heads that share a KV head are folded into rows: row r of
+// a KV head is token r / group, head r % group.
+//
+// Batch invariance rests on two rules. Keys are cut only where the sequence's own lengths say. Rows
+// may be cut to suit the thread count, but only between whole tiles, and no row's sums depend on
+// another's.
+namespace jagged::kernels::cpu {
+
+// A multiple of the rows in a tile, on every SIMD target.
+inline constexpr int64_t kRowQuantum = 48;
+
+inline constexpr Span kEverything{0, kUnbounded};
+
+// Whether a sequence runs on the kernel for few rows, whose lanes run along the head.
+constexpr bool is_narrow(int64_t rows, int64_t keys) {
+  return rows <= 4 || (rows <= 16 && keys >= 16 * rows);
+}
+
+// Either some whole sequences, or a part of one.
+struct AttentionTask {
+  Span sequences;
+  Span kv_heads;
+  Span rows = kEverything;
+  Span keys = kEverything;
+  // If the keys are a chunk, the partial result that it fills.
+  int64_t partial = -1;
+  // Exactly one chunk of a sequence counts the sinks.
+  bool with_sinks = true;
+  double cost = 0;
+};
+
+// A sequence whose keys are cut into chunks, and the partial results to merge.
+struct SplitSequence {
+  int64_t sequence;
+  Span partials;
+};
+
+struct AttentionPlan {
+  AttentionPlan(const AttentionArgs& args, int threads, std::pmr::memory_resource* memory);
+
+  // Costliest first.
+  std::pmr::vector<AttentionTask> tasks;
+  std::pmr::vector<SplitSequence> splits;
+  // Partial result i holds the tokens partial_offsets[i] to partial_offsets[i + 1].
+  std::pmr::vector<int64_t> partial_offsets;
+};
+
+}  // namespace jagged::kernels::cpu

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kernels/attention.h"
+#include "kernels/cpu/attention/plan.h"
+#include "kernels/cpu/attention/workspace.h"
+
+namespace jagged::kernels::cpu {
+
+// Writes to args.output, or to the task's sequence of `partials`.
+void run_task(const AttentionArgs& args, const AttentionTask& task, const AttentionOutput& partials,
+              const Workspace& workspace);
+
+}  // namespace jagged::kernels::cpu

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/attention.h"
+#include "kernels/cpu/attention/plan.h"
+
+namespace jagged::kernels::cpu {
+
+// Keys go through the softmax in blocks, at multiples of these positions.
+inline constexpr int64_t kWideKeyBlock = 128;
+inline constexpr int64_t kNarrowKeyBlock = 16;
+
+// One worker's tiles. Their size depends on the head sizes alone.
+struct Workspace {
+  // With null `memory`, this only measures `bytes`.
+  Workspace(const AttentionArgs& args, std::byte* memory)
+      : key_pitch(pitch_for(args.head_size())),
+        value_pitch(pitch_for(args.value_size())),
+        rows(std::clamp<int64_t>(kRowFloats / (args.head_size() + args.value_size()) / kRowQuantum,
+                                 1, 8) *
+             kRowQuantum) {
+    const auto take = [&]<class T>(T*& array, int64_t count) {
+      if (memory != nullptr) array = reinterpret_cast<T*>(memory + bytes);
+      bytes += count * static_cast<int64_t>(sizeof(T));
+    };
+    take(queries, rows * key_pitch);
+    take(keys, kWideKeyBlock * key_pitch);
+    take(values, kWideKeyBlock * value_pitch);
+    take(scores, std::max(kWideKeyBlock * kRowQuantum, kNarrowKeyBlock * rows));
+    take(sums, rows * value_pitch);
+    for (float** array : {&max, &denominator, &rescale}) take(*array, rows);
+    for (int64_t** array : {&token, &head}) take(*array, rows);
+  }
+
+  // Floats from one row to the next.
+  int64_t key_pitch;
+  int64_t value_pitch;
+  // The most query rows in flight.
+  int64_t rows;
+  int64_t bytes = 0;
+
+  float* queries = nullptr;
+  float* keys = nullptr;
+  float* values = nullptr;
+  float* scores = nullptr;
+  // Each row's weighted values, not yet divided by its denominator.
+  float* sums = nullptr;
+
+  // One per row.
+  float* max = nullptr;
+  float* denominator = nullptr;
+  float* rescale = nullptr;
+  int64_t* token = nullptr;
+  int64_t* head = nullptr;
+
+ private:
+  // Queries and sums together stay within half of a 512 KiB L2 cache.
+  static constexpr int64_t kRowFloats = 48 << 10;
+
+  // An odd number of cache lines, so that a column of rows spreads over all sets of the cache.
+  static int64_t pitch_for(int64_t size) { return ((size + 15) / 16 | 1) * 16; }
+};
+
+}  // namespace jagged::kernels::cpu

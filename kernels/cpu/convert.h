@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "jagged/dtype.h"
+
+namespace jagged::kernels::cpu {
+
+// Copies `count` evenly spaced elements, converting them. Strides are in elements.
+using ConvertRun = void (*)(const std::byte* from, int64_t from_stride, std::byte* to,
+                            int64_t to_stride, int64_t count);
+
+ConvertRun convert_run(DType from, DType to);
+
+}  // namespace jagged::kernels::cpu

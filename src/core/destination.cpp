@@ -1,0 +1,97 @@
+#include "src/core/destination.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "src/core/fail.h"
+#include "src/core/ragged_impl.h"
+#include "src/core/tensor_impl.h"
+
+namespace jagged {
+namespace {
+
+using kernels::Span;
+using kernels::Strided;
+
+Span addresses(const Strided& array, int64_t first_element = 0) {
+  if (array.numel() == 0) return {};
+  int64_t reach = 1;
+  for (int dim = 0; dim < array.rank; ++dim) reach += (array.sizes[dim] - 1) * array.strides[dim];
+  const auto begin = static_cast<int64_t>(reinterpret_cast<intptr_t>(array.at(first_element)));
+  return {begin, begin + reach * element_size(array.dtype)};
+}
+
+Span addresses(const Value& value) {
+  if (const auto* tensor = std::get_if<Tensor>(&value)) return addresses(strided(*tensor));
+  const auto* batch = std::get_if<JaggedTensor>(&value);
+  if (batch == nullptr || batch->ragged().num_tokens() == 0) return {};
+  const std::vector<int64_t>& offsets = host_offsets(batch->ragged());
+  const int64_t end = offsets[offsets.size() - 2] + host_lengths(batch->ragged()).back();
+  Strided rows = tokens(*batch).rows;
+  rows.sizes[0] = end - offsets.front();
+  return addresses(rows, offsets.front() * rows.strides[0]);
+}
+
+// True unless each dimension steps over all that the smaller ones reach.
+bool may_overlap_itself(const Strided& array) {
+  if (array.numel() == 0) return false;
+  for (int dim = 0; dim < array.rank; ++dim) {
+    int64_t reach = 0;
+    for (int other = 0; other < array.rank; ++other) {
+      if (other != dim && array.strides[other] <= array.strides[dim]) {
+        reach += (array.sizes[other] - 1) * array.strides[other];
+      }
+    }
+    if (array.sizes[dim] > 1 && array.strides[dim] <= reach) return true;
+  }
+  return false;
+}
+
+bool may_overlap_itself(const JaggedTensor& batch) {
+  Strided rows = tokens(batch).rows;
+  if (rows.strides[0] == 0 && batch.ragged().num_tokens() > 1) return rows.numel() > 0;
+  // One sequence at a time: narrowing [B, H, L, D] gives values whose holes are the other heads.
+  rows.sizes[0] = batch.max_seqlen().value();
+  return may_overlap_itself(rows);
+}
+
+template <class AnyTensor>
+void check_type(const Call& call, const AnyTensor& out, DType dtype, const Shape& sizes) {
+  if (out.dtype() != dtype || out.sizes() != sizes) {
+    fail(call.name, "the destination is {}, but the result is {}{}", out, dtype, sizes);
+  }
+}
+
+}  // namespace
+
+bool may_overlap(const Value& a, const Value& b) {
+  return !addresses(a).within(addresses(b)).empty();
+}
+
+void check_destination(const Call& call, const Type& type, const Value& out) {
+  bool writable = false;
+  bool repeats = false;
+  if (const auto* batch = std::get_if<JaggedTensor>(&out)) {
+    const auto& [values, ragged, ragged_dim] = std::get<JaggedType>(type);
+    Shape sizes = values.sizes;
+    sizes.insert(sizes.begin(), ragged.batch_size());
+    sizes[ragged_dim] = ragged.nested_int();
+    check_type(call, *batch, values.dtype, sizes);
+    writable = batch->values().is_writable();
+    repeats = may_overlap_itself(*batch);
+  } else {
+    const auto& tensor = std::get<Tensor>(out);
+    check_type(call, tensor, std::get<TensorType>(type).dtype, std::get<TensorType>(type).sizes);
+    writable = tensor.is_writable();
+    repeats = may_overlap_itself(strided(tensor));
+  }
+  if (!writable) fail(call.name, "the destination is read-only");
+  if (repeats) {
+    fail(call.name, "the destination's elements share memory, as after expand; clone it first");
+  }
+  if (std::ranges::any_of(call.inputs, [&](const Value& x) { return may_overlap(x, out); })) {
+    fail(call.name, "the destination overlaps an input; give it a buffer of its own");
+  }
+}
+
+}  // namespace jagged

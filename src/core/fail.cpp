@@ -1,0 +1,61 @@
+#include "src/core/fail.h"
+
+#include <fmt/format.h>
+
+#include <ostream>
+
+#include "jagged/error.h"
+
+namespace jagged {
+
+std::string describe(DType dtype) {
+  switch (dtype) {
+    case DType::float32: return "f32";
+    case DType::float16: return "f16";
+    case DType::bfloat16: return "bf16";
+    case DType::int32: return "i32";
+    case DType::int64: return "i64";
+    case DType::boolean: return "bool";
+  }
+  return fmt::format("dtype {}", static_cast<int>(dtype));
+}
+
+std::string describe(const SymInt& size) {
+  return size.is_nested() ? fmt::format("j{}", size.nested_int().id())
+                          : fmt::to_string(size.value());
+}
+
+std::string describe(const Shape& shape) {
+  std::string text = "[";
+  for (const SymInt& size : shape) text += (text.size() > 1 ? ", " : "") + describe(size);
+  return text + "]";
+}
+
+std::string describe(const Tensor& tensor) {
+  return describe(tensor.dtype()) + describe(tensor.sizes());
+}
+
+std::string describe(const JaggedTensor& tensor) {
+  return describe(tensor.dtype()) + describe(tensor.sizes());
+}
+
+void throw_invalid(std::string_view operation, std::string_view format,
+                   fmt::format_args arguments) {
+  throw InvalidArgument(fmt::format("{}: {}", operation, fmt::vformat(format, arguments)));
+}
+
+std::ostream& operator<<(std::ostream& stream, DType dtype) { return stream << describe(dtype); }
+
+std::ostream& operator<<(std::ostream& stream, const NestedInt& size) {
+  return stream << describe(SymInt(size));
+}
+
+std::ostream& operator<<(std::ostream& stream, const SymInt& size) {
+  return stream << describe(size);
+}
+
+std::ostream& operator<<(std::ostream& stream, const Shape& shape) {
+  return stream << describe(shape);
+}
+
+}  // namespace jagged

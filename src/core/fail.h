@@ -1,0 +1,47 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <string_view>
+
+#include "jagged/dtype.h"
+#include "jagged/jagged_tensor.h"
+#include "jagged/sym_int.h"
+#include "jagged/tensor.h"
+
+namespace jagged {
+
+// What messages show: a tensor appears as its type, such as f32[3, j0, 8].
+std::string describe(DType dtype);
+std::string describe(const SymInt& size);
+std::string describe(const Shape& shape);
+std::string describe(const Tensor& tensor);
+std::string describe(const JaggedTensor& tensor);
+
+[[noreturn]] void throw_invalid(std::string_view operation, std::string_view format,
+                                fmt::format_args arguments);
+
+template <class T>
+decltype(auto) printable(const T& value) {
+  if constexpr (std::is_arithmetic_v<T> || std::is_convertible_v<T, std::string_view>) {
+    return (value);
+  } else {
+    return describe(value);
+  }
+}
+
+// Throws InvalidArgument: "operation: what was found; what to do".
+template <class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(
+    std::string_view operation,
+    fmt::format_string<decltype(printable(std::declval<const Args&>()))...> format,
+    const Args&... args) {
+  const fmt::string_view text = format;
+  [&](const auto&... shown) {
+    throw_invalid(operation, {text.data(), text.size()}, fmt::make_format_args(shown...));
+  }(printable(args)...);
+  __builtin_unreachable();
+}
+
+}  // namespace jagged

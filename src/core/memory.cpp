@@ -1,0 +1,150 @@
+#include "src/core/memory.h"
+
+#include <fmt/core.h>
+#include <sanitizer/asan_interface.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "jagged/error.h"
+#include "src/core/fail.h"
+
+namespace jagged {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+// What the pool may keep beyond twice the most that was ever in use.
+constexpr size_t kCacheAllowance = size_t{64} << 20;
+
+// Eight sizes per doubling: batches of similar size reuse each other's blocks.
+size_t size_class(size_t bytes) {
+  const size_t step = std::max(std::bit_floor(bytes) / 8, Allocator::kAlignment);
+  return (bytes + step - 1) / step * step;
+}
+
+void* allocate_from_system(size_t bytes) {
+  const bool huge = bytes >= kHugePage;
+  void* data = nullptr;
+  if (posix_memalign(&data, huge ? kHugePage : Allocator::kAlignment, bytes) != 0) return nullptr;
+#ifdef MADV_HUGEPAGE
+  // Stepping from token to token crosses a small page almost every time.
+  if (huge) madvise(data, bytes, MADV_HUGEPAGE);
+#endif
+  return data;
+}
+
+[[noreturn]] void fail_to_allocate(size_t bytes) {
+  throw OutOfMemory(fmt::format("cannot allocate {} bytes", bytes));
+}
+
+}  // namespace
+
+Memory::Memory(std::shared_ptr<Allocator> allocator) : allocator_(std::move(allocator)) {}
+
+Memory::~Memory() { shrink_cache(0); }
+
+std::shared_ptr<void> Memory::allocate_storage(int64_t bytes) {
+  if (bytes == 0) return nullptr;
+  return {allocate(bytes),
+          [self = shared_from_this(), bytes](void* data) { self->deallocate(data, bytes); }};
+}
+
+void* Memory::do_allocate(size_t bytes, size_t /*alignment*/) {
+  void* data = nullptr;
+  if (allocator_) {
+    data = allocator_->allocate(bytes);
+    if (data == nullptr) fail_to_allocate(bytes);
+    if (reinterpret_cast<uintptr_t>(data) % Allocator::kAlignment != 0) {
+      allocator_->deallocate(data, bytes);
+      fail("Allocator::allocate", "the memory is not aligned to {} bytes", Allocator::kAlignment);
+    }
+  }
+  const std::lock_guard lock(mutex_);
+  if (allocator_) {
+    ++counters_.system_allocations;
+  } else {
+    data = take_from_pool(bytes);
+  }
+  counters_.bytes_in_use += static_cast<int64_t>(bytes);
+  counters_.peak_bytes_in_use = std::max(counters_.peak_bytes_in_use, counters_.bytes_in_use);
+  lifetime_peak_ = std::max(lifetime_peak_, counters_.bytes_in_use);
+  return data;
+}
+
+void* Memory::take_from_pool(size_t bytes) {
+  const size_t capacity = size_class(std::max<size_t>(bytes, 1));
+  auto block = free_.lower_bound(capacity);
+  if (block == free_.end() || block->first > 2 * capacity) {
+    shrink_cache(2 * lifetime_peak_ + kCacheAllowance);
+    std::unique_ptr<void, decltype(&std::free)> fresh(allocate_from_system(capacity), &std::free);
+    if (!fresh) {
+      shrink_cache(0);
+      fresh.reset(allocate_from_system(capacity));
+    }
+    if (!fresh) fail_to_allocate(bytes);
+    block = free_.emplace(capacity, fresh.get());
+    ASAN_POISON_MEMORY_REGION(fresh.get(), capacity);
+    std::ignore = fresh.release();
+    ++counters_.system_allocations;
+    counters_.bytes_cached += static_cast<int64_t>(capacity);
+  }
+  void* data = block->second;
+  Blocks::node_type& node = lent_[data];
+  node = free_.extract(block);
+  counters_.bytes_cached -= static_cast<int64_t>(node.key());
+  // Only the bytes asked for, so that the sanitizer sees overruns and stale pointers in the pool.
+  ASAN_UNPOISON_MEMORY_REGION(data, bytes);
+  return data;
+}
+
+void Memory::do_deallocate(void* data, size_t bytes, size_t /*alignment*/) noexcept {
+  if (allocator_) allocator_->deallocate(data, bytes);
+  const std::lock_guard lock(mutex_);
+  counters_.bytes_in_use -= static_cast<int64_t>(bytes);
+  if (allocator_) return;
+  Blocks::node_type& node = lent_.find(data)->second;
+  ASAN_POISON_MEMORY_REGION(data, node.key());
+  counters_.bytes_cached += static_cast<int64_t>(node.key());
+  // In front of its equals: the block freed last is the likeliest to be in the processor's cache.
+  const auto place = free_.lower_bound(node.key());
+  free_.insert(place, std::move(node));
+  if (!caching_) shrink_cache(0);
+}
+
+void Memory::shrink_cache(size_t limit) {
+  while (std::cmp_greater(counters_.bytes_cached, limit)) {
+    const auto [capacity, data] = *free_.begin();
+    free_.erase(free_.begin());
+    lent_.erase(data);
+    counters_.bytes_cached -= static_cast<int64_t>(capacity);
+    ASAN_UNPOISON_MEMORY_REGION(data, capacity);
+    std::free(data);
+  }
+}
+
+void Memory::release_cache() {
+  const std::lock_guard lock(mutex_);
+  shrink_cache(0);
+}
+
+void Memory::stop_caching() {
+  const std::lock_guard lock(mutex_);
+  caching_ = false;
+  shrink_cache(0);
+}
+
+Counters Memory::counters() const {
+  const std::lock_guard lock(mutex_);
+  return counters_;
+}
+
+void Memory::reset_counters() {
+  const std::lock_guard lock(mutex_);
+  counters_.system_allocations = 0;
+  counters_.peak_bytes_in_use = counters_.bytes_in_use;
+}
+
+}  // namespace jagged

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <memory_resource>
+#include <mutex>
+#include <unordered_map>
+
+#include "jagged/context.h"
+
+namespace jagged {
+
+// A context's tensor and scratch memory: the caller's allocator, or else a pool over the system's.
+// Tensors keep it alive and may be freed on any thread.
+class Memory final : public std::pmr::memory_resource, public std::enable_shared_from_this<Memory> {
+ public:
+  explicit Memory(std::shared_ptr<Allocator> allocator);
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() override;
+
+  // Null for no bytes.
+  std::shared_ptr<void> allocate_storage(int64_t bytes);
+
+  void release_cache();
+  // For the end of the context: what is freed later goes straight back to the system.
+  void stop_caching();
+
+  Counters counters() const;
+  void reset_counters();
+
+ private:
+  void* do_allocate(size_t bytes, size_t alignment) override;
+  void do_deallocate(void* data, size_t bytes, size_t alignment) noexcept override;
+  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+
+  // These need the mutex.
+  void* take_from_pool(size_t bytes);
+  void shrink_cache(size_t limit);
+
+  const std::shared_ptr<Allocator> allocator_;
+  mutable std::mutex mutex_;
+  bool caching_ = true;
+  // Free blocks by capacity. A block in use keeps its node in `lent_`, so that freeing it, which
+  // must not fail, allocates nothing.
+  using Blocks = std::multimap<size_t, void*>;
+  Blocks free_;
+  std::unordered_map<void*, Blocks::node_type> lent_;
+  int64_t lifetime_peak_ = 0;
+  Counters counters_;
+};
+
+}  // namespace jagged

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "jagged/context.h"
+#include "jagged/jagged_tensor.h"
+#include "jagged/scalar.h"
+
+// Every primitive is one Op, and every use of one goes through `apply`.
+namespace jagged {
+
+// An input or result: whatever may differ from batch to batch. Monostate is an absent option.
+using Value = std::variant<std::monostate, Tensor, JaggedTensor, Ragged, SymInt>;
+using Values = std::vector<Value>;
+
+template <class T>
+Value optional_value(const std::optional<T>& value) {
+  return value ? Value(*value) : Value();
+}
+
+// A setting that is fixed where the operation is called.
+struct Attribute {
+  std::string_view name;
+  std::variant<bool, int64_t, std::optional<double>, DType, Scalar, std::vector<int64_t>> value;
+};
+
+struct TensorType {
+  DType dtype;
+  Shape sizes;
+};
+
+// `values` holds exactly the tokens of `ragged`, which is packed.
+struct JaggedType {
+  TensorType values;
+  Ragged ragged;
+  int64_t ragged_dim = 1;
+};
+
+struct RaggedType {
+  SymInt batch_size;
+};
+
+using Type = std::variant<TensorType, JaggedType, RaggedType>;
+using Types = std::vector<Type>;
+
+// In the type of a derived result, a size that the inputs' shapes do not determine.
+inline constexpr int64_t kSizeFromData = -1;
+
+// One use of a primitive.
+struct Call {
+  std::string_view name;
+  std::span<const Value> inputs;
+  std::span<const Attribute> attributes;
+
+  bool has(size_t input) const { return !std::holds_alternative<std::monostate>(inputs[input]); }
+  const Tensor& tensor(size_t input) const { return std::get<Tensor>(inputs[input]); }
+  const JaggedTensor& jagged(size_t input) const { return std::get<JaggedTensor>(inputs[input]); }
+  const Ragged& ragged(size_t input) const { return std::get<Ragged>(inputs[input]); }
+  const SymInt& size(size_t input) const { return std::get<SymInt>(inputs[input]); }
+  // The inputs from `first` on, which are all sizes.
+  Shape shape(size_t first) const;
+
+  template <class T>
+  const T& attribute(std::string_view attribute_name) const {
+    return std::get<T>(find(attribute_name).value);
+  }
+  const Attribute& find(std::string_view attribute_name) const;
+};
+
+struct Op {
+  std::string_view name;
+  // Checks the call and gives the results' types. It reads shapes only, never data or strides.
+  Types (*shape_rule)(const Call&);
+  // Gives the results without a kernel: a view of an input, or a Ragged. If it gives none, the
+  // results are allocated and launched.
+  Values (*derive)(const Call&, const Types&) = nullptr;
+  // Fills the results.
+  void (*launch)(const Call&, const Values& results, Context::Impl&) = nullptr;
+};
+
+// Runs `op` on this thread's context. If `out` is given, it is checked and is the first result.
+Values apply(const Op& op, std::span<const Value> inputs,
+             std::span<const Attribute> attributes = {}, const Value& out = {});
+
+// The same for an operation whose one result is a Result.
+template <class Result>
+Result apply(const Op& op, std::span<const Value> inputs,
+             std::initializer_list<Attribute> attributes = {}, const Value& out = {}) {
+  return std::get<Result>(std::move(apply(op, inputs, std::span(attributes), out).front()));
+}
+
+template <class Result>
+Result apply(const Op& op, std::initializer_list<Value> inputs,
+             std::initializer_list<Attribute> attributes = {}, const Value& out = {}) {
+  return apply<Result>(op, std::span(inputs), attributes, out);
+}
+
+// `first`, then each size of `shape`: the inputs of an operation that takes a shape.
+Values with_shape(Values first, const Shape& shape);
+
+// The type of a packed copy of x.
+JaggedType packed_type(const JaggedTensor& x, DType dtype);
+
+}  // namespace jagged

@@ -1,0 +1,80 @@
+#include "src/core/registry.h"
+
+#include <algorithm>
+#include <mutex>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "src/core/access.h"
+
+namespace jagged {
+
+struct NestedInt::Impl : std::enable_shared_from_this<Impl> {
+  Impl(std::span<const int64_t> lengths, size_t hash)
+      : lengths(lengths.begin(), lengths.end()), hash(hash) {}
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+  ~Impl();
+
+  const std::vector<int64_t> lengths;
+  const size_t hash;
+  int64_t id = 0;
+};
+
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  // An entry erases itself under the mutex before its members go, so these never dangle.
+  std::unordered_multimap<size_t, const NestedInt::Impl*> entries;
+  int64_t next_id = 0;
+};
+
+Registry& the_registry() {
+  // Never destroyed: tensors in static storage may outlive any destructor that runs at exit.
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+}  // namespace
+
+NestedInt::Impl::~Impl() {
+  Registry& registry = the_registry();
+  const std::lock_guard lock(registry.mutex);
+  const auto [first, last] = registry.entries.equal_range(hash);
+  const auto own = std::find_if(first, last, [&](const auto& e) { return e.second == this; });
+  if (own != last) registry.entries.erase(own);
+}
+
+int64_t NestedInt::id() const { return impl_->id; }
+
+NestedInt registry::intern(std::span<const int64_t> lengths) {
+  const std::string_view bytes(reinterpret_cast<const char*>(lengths.data()), lengths.size_bytes());
+  return intern(lengths, std::hash<std::string_view>{}(bytes));
+}
+
+NestedInt registry::intern(std::span<const int64_t> lengths, size_t hash) {
+  Registry& registry = the_registry();
+  // Declared before the lock, since its destructor takes the mutex if the insertion throws.
+  std::shared_ptr<NestedInt::Impl> added;
+  const std::lock_guard lock(registry.mutex);
+  for (auto [entry, last] = registry.entries.equal_range(hash); entry != last; ++entry) {
+    if (!std::ranges::equal(entry->second->lengths, lengths)) continue;
+    if (auto live = entry->second->weak_from_this().lock()) {
+      return detail::Access::wrap<NestedInt>(std::move(live));
+    }
+  }
+  added = std::make_shared<NestedInt::Impl>(lengths, hash);
+  added->id = registry.next_id++;
+  registry.entries.emplace(hash, added.get());
+  return detail::Access::wrap<NestedInt>(added);
+}
+
+int64_t registry::size() {
+  Registry& registry = the_registry();
+  const std::lock_guard lock(registry.mutex);
+  return std::ssize(registry.entries);
+}
+
+}  // namespace jagged

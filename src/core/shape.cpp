@@ -1,0 +1,39 @@
+#include "src/core/shape.h"
+
+#include "kernels/strided.h"
+
+namespace jagged {
+
+void check_sizes(std::string_view operation, const Shape& sizes) {
+  if (sizes.size() > kernels::kMaxRank) {
+    fail(operation, "a shape of {} dimensions is past the limit of {}", sizes.size(),
+         kernels::kMaxRank);
+  }
+  // Zeros count as ones, so that the strides of an empty tensor cannot overflow either.
+  int64_t count = 1;
+  for (const SymInt& size : sizes) {
+    if (size.is_nested()) fail(operation, "a dense tensor cannot have the ragged shape {}", sizes);
+    if (size < 0) fail(operation, "the shape {} has a negative size", sizes);
+    if (__builtin_mul_overflow(count, std::max<int64_t>(size.value(), 1), &count) ||
+        count > kMaxElements) {
+      fail(operation, "the shape {} is past the limit of 2^56 elements", sizes);
+    }
+  }
+}
+
+SymInt product(std::span<const SymInt> sizes) {
+  SymInt count = 1;
+  for (const SymInt& size : sizes) count = count * size;
+  return count;
+}
+
+Shape splice(const Shape& sizes, int64_t begin, int64_t end, const Shape& replacement) {
+  Shape result;
+  result.reserve(sizes.size() + replacement.size());
+  result.insert(result.end(), sizes.begin(), sizes.begin() + begin);
+  result.insert(result.end(), replacement.begin(), replacement.end());
+  result.insert(result.end(), sizes.begin() + end, sizes.end());
+  return result;
+}
+
+}  // namespace jagged

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "jagged/sym_int.h"
+#include "src/core/fail.h"
+
+namespace jagged {
+
+// Far beyond any memory, and low enough that sizes in bytes and sums of positions cannot overflow.
+inline constexpr int64_t kMaxElements = int64_t{1} << 56;
+
+// Throws unless `sizes` can be those of a dense tensor.
+void check_sizes(std::string_view operation, const Shape& sizes);
+
+SymInt product(std::span<const SymInt> sizes);
+
+// `dim` of `x` as a number from 0. `spare` admits that many places past the last dimension.
+template <class AnyTensor>
+int64_t wrap_dim(std::string_view operation, const AnyTensor& x, int64_t dim, int64_t spare = 0) {
+  const int64_t count = x.dim() + spare;
+  if (dim < -count || dim >= count) fail(operation, "dimension {} is out of range for {}", dim, x);
+  return dim < 0 ? dim + count : dim;
+}
+
+// A bound of a Python slice as a position from 0 to `size`.
+template <class Integer>
+Integer clamp_bound(const Integer& bound, const Integer& size) {
+  return bound < 0 ? std::max<Integer>(bound + size, 0) : std::min(bound, size);
+}
+
+inline Shape with_size(Shape sizes, int64_t dim, const SymInt& size) {
+  sizes[dim] = size;
+  return sizes;
+}
+
+// `sizes` with dimensions `begin` up to `end` replaced by `replacement`.
+Shape splice(const Shape& sizes, int64_t begin, int64_t end, const Shape& replacement);
+
+}  // namespace jagged

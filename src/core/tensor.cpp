@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <cstdint>
+
+#include "src/core/fail.h"
+#include "src/core/memory.h"
+#include "src/core/shape.h"
+#include "src/core/tensor_impl.h"
+
+namespace jagged {
+namespace {
+
+using detail::Access;
+
+constexpr std::string_view kBorrow = "Tensor::borrow";
+
+bool has_no_elements(const Shape& sizes) { return std::ranges::find(sizes, 0) != sizes.end(); }
+
+// How many elements of the caller's memory a borrowed tensor reaches over.
+int64_t checked_reach(const Shape& sizes, std::span<const int64_t> strides) {
+  check_sizes(kBorrow, sizes);
+  if (strides.empty()) return product(sizes).value();
+  if (strides.size() != sizes.size()) {
+    fail(kBorrow, "the shape {} needs {} strides, not {}", sizes, sizes.size(), strides.size());
+  }
+  int64_t reach = 1;
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (strides[dim] < 0) {
+      fail(kBorrow, "strides[{}] = {} is negative; copy the array first", dim, strides[dim]);
+    }
+    const int64_t steps = std::max<int64_t>(sizes[dim].value() - 1, 0);
+    if (strides[dim] > (kMaxElements - reach) / std::max<int64_t>(steps, 1)) {
+      fail(kBorrow, "strides[{}] = {} reaches past the limit of 2^56 elements", dim, strides[dim]);
+    }
+    reach += steps * strides[dim];
+  }
+  return has_no_elements(sizes) ? 0 : reach;
+}
+
+struct Deleter {
+  explicit Deleter(std::function<void()> function) : function(std::move(function)) {}
+  Deleter(const Deleter&) = delete;
+  Deleter& operator=(const Deleter&) = delete;
+  ~Deleter() { function(); }
+
+  std::function<void()> function;
+};
+
+Tensor borrow_memory(void* data, bool writable, DType dtype, Shape sizes, BorrowOptions options) {
+  if (checked_reach(sizes, options.strides) > 0) {
+    if (data == nullptr) fail(kBorrow, "the data of {}{} is null", dtype, sizes);
+    if (reinterpret_cast<uintptr_t>(data) % element_size(dtype) != 0) {
+      fail(kBorrow, "the data of {}{} is not aligned to {} bytes", dtype, sizes,
+           element_size(dtype));
+    }
+  }
+  auto impl = std::make_shared<Tensor::Impl>();
+  impl->dtype = dtype;
+  impl->strides = row_major_strides(sizes);
+  std::ranges::copy(options.strides, impl->strides.begin());
+  impl->sizes = std::move(sizes);
+  impl->data = static_cast<std::byte*>(data);
+  impl->writable = writable;
+  if (options.deleter) impl->storage = std::make_shared<Deleter>(std::move(options.deleter));
+  return Access::wrap<Tensor>(std::move(impl));
+}
+
+}  // namespace
+
+kernels::Extents row_major_strides(const Shape& sizes) {
+  kernels::Extents strides = {};
+  int64_t stride = 1;
+  for (size_t dim = sizes.size(); dim-- > 0;) {
+    strides[dim] = stride;
+    stride *= std::max<int64_t>(sizes[dim].value(), 1);
+  }
+  return strides;
+}
+
+Tensor allocate_tensor(Memory& memory, DType dtype, Shape sizes) {
+  auto impl = std::make_shared<Tensor::Impl>();
+  auto storage = memory.allocate_storage(product(sizes).value() * element_size(dtype));
+  impl->dtype = dtype;
+  impl->strides = row_major_strides(sizes);
+  impl->sizes = std::move(sizes);
+  impl->data = static_cast<std::byte*>(storage.get());
+  impl->storage = std::move(storage);
+  return Access::wrap<Tensor>(std::move(impl));
+}
+
+Tensor view_of(const Tensor& base, Shape sizes, const kernels::Extents& strides, int64_t offset) {
+  const Tensor::Impl& from = Access::impl(base);
+  // An empty view's offset may lie outside the memory, or there may be no memory at all.
+  std::byte* data = from.data + (has_no_elements(sizes) ? 0 : offset * element_size(from.dtype));
+  return Access::wrap<Tensor>(std::make_shared<Tensor::Impl>(
+      Tensor::Impl{from.dtype, std::move(sizes), strides, data, from.writable, from.storage}));
+}
+
+kernels::Strided strided(const Tensor& tensor) {
+  const Tensor::Impl& impl = Access::impl(tensor);
+  kernels::Strided array{.data = impl.data,
+                         .dtype = impl.dtype,
+                         .rank = static_cast<int>(impl.sizes.size()),
+                         .strides = impl.strides};
+  for (int dim = 0; dim < array.rank; ++dim) array.sizes[dim] = impl.sizes[dim].value();
+  return array;
+}
+
+Tensor Tensor::borrow(void* data, DType dtype, Shape sizes, BorrowOptions options) {
+  return borrow_memory(data, true, dtype, std::move(sizes), std::move(options));
+}
+
+Tensor Tensor::borrow(const void* data, DType dtype, Shape sizes, BorrowOptions options) {
+  return borrow_memory(const_cast<void*>(data), false, dtype, std::move(sizes), std::move(options));
+}
+
+void Tensor::check_capacity(size_t capacity, const Shape& sizes, std::span<const int64_t> strides) {
+  const int64_t reach = checked_reach(sizes, strides);
+  if (std::cmp_greater(reach, capacity)) {
+    fail(kBorrow, "the shape {} needs {} elements, but the container has {}", sizes, reach,
+         capacity);
+  }
+}
+
+const Tensor::Impl& Tensor::impl() const {
+  if (impl_) return *impl_;
+  static const Impl* const none = new Impl{.sizes = {0}, .strides = {1}, .storage = {}};
+  return *none;
+}
+
+DType Tensor::dtype() const { return impl().dtype; }
+
+int64_t Tensor::dim() const { return std::ssize(impl().sizes); }
+
+const Shape& Tensor::sizes() const { return impl().sizes; }
+
+SymInt Tensor::size(int64_t dim) const { return sizes()[wrap_dim("size", *this, dim)]; }
+
+SymInt Tensor::numel() const { return product(sizes()); }
+
+std::span<const int64_t> Tensor::strides() const { return {impl().strides.data(), sizes().size()}; }
+
+bool Tensor::is_contiguous() const {
+  if (has_no_elements(sizes())) return true;
+  const kernels::Extents expected = row_major_strides(sizes());
+  for (int64_t d = 0; d < dim(); ++d) {
+    if (sizes()[d] != 1 && strides()[d] != expected[d]) return false;
+  }
+  return true;
+}
+
+bool Tensor::is_writable() const { return impl().writable; }
+
+const void* Tensor::data() const { return impl().data; }
+
+void* Tensor::mutable_data() const {
+  if (!is_writable()) fail("mutable_data", "{} is read-only; clone it first", *this);
+  return impl().data;
+}
+
+void Tensor::check_dtype(DType requested) const {
+  if (requested != dtype()) {
+    fail("data", "{} cannot be read as {}; convert it with to() first", *this, requested);
+  }
+}
+
+}  // namespace jagged

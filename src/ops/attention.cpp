@@ -1,0 +1,164 @@
+#include "jagged/attention.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "jagged/copy.h"
+#include "src/core/context_impl.h"
+#include "src/core/ragged_impl.h"
+#include "src/ops/heads.h"
+
+namespace jagged {
+namespace {
+
+constexpr std::string_view kName = "scaled_dot_product_attention";
+
+// The kernels compute in float32, and multiply by these and by their inverses.
+constexpr double kLargestFactor = 1e30;
+
+enum Input : uint8_t { kQuery, kKey, kValue, kWindowLeft, kWindowRight, kSlopes, kSinks };
+
+void check_operands(const JaggedTensor& query, const JaggedTensor& key, const JaggedTensor& value) {
+  check_heads(kName, "query", query);
+  check_heads(kName, "key", key);
+  check_heads(kName, "value", value);
+  if (key.dtype() != query.dtype() || value.dtype() != query.dtype()) {
+    fail(kName, "query {}, key {} and value {} must have one dtype", query, key, value);
+  }
+  if (query.size(0) != key.size(0)) {
+    fail(kName, "query {} and key {} must have the same number of sequences", query, key);
+  }
+  check_same_lengths(kName, key, value);
+  if (head_count(key) != head_count(value)) {
+    fail(kName, "key {} and value {} must have the same number of heads", key, value);
+  }
+  if (head_count(key) == 0 || head_count(query) % head_count(key) != 0) {
+    fail(kName, "the heads of key {} must divide the heads of query {}", key, query);
+  }
+  if (query.size(3) != key.size(3)) {
+    fail(kName, "query {} and key {} must have the same head size", query, key);
+  }
+  for (const JaggedTensor* x : {&key, &value}) {
+    if (x->size(3) < 1 || x->size(3) > kernels::kMaxHeadSize) {
+      fail(kName, "the head size of {} is not between 1 and {}", *x, kernels::kMaxHeadSize);
+    }
+  }
+}
+
+void check_options(const Call& call) {
+  for (const Input side : {kWindowLeft, kWindowRight}) {
+    if (call.has(side) && call.size(side) < 0) {
+      fail(kName, "the window's side {} is negative; leave an unbounded side unset",
+           call.size(side));
+    }
+  }
+  const SymInt heads = head_count(call.jagged(kQuery));
+  for (const auto& [input, what] : {std::pair{kSlopes, "alibi_slopes"}, {kSinks, "sinks"}}) {
+    if (call.has(input) && (call.tensor(input).dtype() != DType::float32 ||
+                            call.tensor(input).sizes() != Shape{heads})) {
+      fail(kName, "{} must be {} floats, one per query head, not {}", what, heads,
+           call.tensor(input));
+    }
+  }
+  const auto scale = call.attribute<std::optional<double>>("scale");
+  if (scale && !(std::abs(*scale) <= kLargestFactor)) {
+    fail(kName, "scale = {} is not a number between -1e30 and 1e30", *scale);
+  }
+  const auto softcap = call.attribute<std::optional<double>>("softcap");
+  if (softcap && !(*softcap >= 1 / kLargestFactor && *softcap <= kLargestFactor)) {
+    fail(kName, "softcap = {} is not between 1e-30 and 1e30; leave it unset for none", *softcap);
+  }
+}
+
+Types attention_type(const Call& call) {
+  check_operands(call.jagged(kQuery), call.jagged(kKey), call.jagged(kValue));
+  check_options(call);
+  Types types = attention_types(call.jagged(kQuery), call.jagged(kValue).size(3));
+  if (!call.attribute<bool>("with_lse")) types.pop_back();
+  return types;
+}
+
+void launch_attention(const Call& call, const Values& results, Context::Impl& context) {
+  const auto window = [&](Input side) {
+    return call.has(side) ? std::min(call.size(side).value(), kernels::kUnbounded)
+                          : kernels::kUnbounded;
+  };
+  const auto per_head = [&](Input input) {
+    return call.has(input) ? call.tensor(input).data<float>() : nullptr;
+  };
+  const JaggedTensor& query = call.jagged(kQuery);
+  const double default_scale = 1 / std::sqrt(static_cast<double>(query.size(3).value()));
+  context.launch(&kernels::Backend::attention,
+                 {.query_lengths = lengths_of(query.ragged()),
+                  .key_lengths = lengths_of(call.jagged(kKey).ragged()),
+                  .query = tokens(query),
+                  .key = tokens(call.jagged(kKey)),
+                  .value = tokens(call.jagged(kValue)),
+                  .output = {tokens(std::get<JaggedTensor>(results[0])),
+                             results.size() > 1 ? tokens(std::get<JaggedTensor>(results[1]))
+                                                : kernels::Tokens{}},
+                  .scale = call.attribute<std::optional<double>>("scale").value_or(default_scale),
+                  .softcap = call.attribute<std::optional<double>>("softcap").value_or(0),
+                  .visibility = {.left = window(kWindowLeft),
+                                 .right = call.attribute<bool>("causal") ? 0 : window(kWindowRight),
+                                 .top_left = call.attribute<bool>("top_left")},
+                  .alibi_slopes = per_head(kSlopes),
+                  .sinks = per_head(kSinks)});
+}
+
+constexpr Op kAttention{kName, attention_type, nullptr, launch_attention};
+
+// Slopes and sinks as the primitive takes them. It rejects whatever this leaves alone.
+Value as_float32(const std::optional<Tensor>& per_head) {
+  if (!per_head || !is_floating_point(per_head->dtype()) || per_head->dim() != 1) {
+    return optional_value(per_head);
+  }
+  return contiguous(to(*per_head, DType::float32));
+}
+
+Values attend(const JaggedTensor& query, const JaggedTensor& key, const JaggedTensor& value,
+              const AttentionOptions& options, bool with_lse) {
+  Value out;
+  if (options.out) {
+    check_heads(kName, "out", *options.out);
+    check_same_lengths(kName, query, *options.out);
+    if (options.out->ragged_dim() != query.ragged_dim()) {
+      fail(kName, "out {} must have the layout of query {}", *options.out, query);
+    }
+    out = swap_layout(*options.out, query);
+  }
+  const std::array<Value, 7> inputs = {query,
+                                       key,
+                                       value,
+                                       optional_value(options.window.left),
+                                       optional_value(options.window.right),
+                                       as_float32(options.alibi_slopes),
+                                       as_float32(options.sinks)};
+  const std::array<Attribute, 5> attributes = {
+      {{"scale", options.scale},
+       {"causal", options.causal},
+       {"top_left", options.alignment == Alignment::top_left},
+       {"softcap", options.softcap},
+       {"with_lse", with_lse}}};
+  return apply(kAttention, inputs, attributes, out);
+}
+
+}  // namespace
+
+JaggedTensor scaled_dot_product_attention(const JaggedTensor& query, const JaggedTensor& key,
+                                          const JaggedTensor& value,
+                                          const AttentionOptions& options) {
+  return swap_layout(std::get<JaggedTensor>(attend(query, key, value, options, false)[0]), query);
+}
+
+AttentionResult scaled_dot_product_attention_with_lse(const JaggedTensor& query,
+                                                      const JaggedTensor& key,
+                                                      const JaggedTensor& value,
+                                                      const AttentionOptions& options) {
+  const Values results = attend(query, key, value, options, true);
+  return {swap_layout(std::get<JaggedTensor>(results[0]), query),
+          std::get<JaggedTensor>(results[1])};
+}
+
+}  // namespace jagged

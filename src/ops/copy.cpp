@@ -1,0 +1,92 @@
+#include "jagged/copy.h"
+
+#include "jagged/views.h"
+#include "src/core/context_impl.h"
+#include "src/core/destination.h"
+#include "src/core/op.h"
+#include "src/core/ragged_impl.h"
+#include "src/core/shape.h"
+#include "src/core/tensor_impl.h"
+#include "src/ops/expand.h"
+
+namespace jagged {
+namespace {
+
+Types copy_type(const Call& call) {
+  const auto dtype = call.attribute<DType>("dtype");
+  if (const auto* x = std::get_if<JaggedTensor>(call.inputs.data()))
+    return {packed_type(*x, dtype)};
+  return {TensorType{dtype, call.tensor(0).sizes()}};
+}
+
+void launch_copy(const Call& call, const Values& results, Context::Impl& context) {
+  if (const auto* x = std::get_if<JaggedTensor>(call.inputs.data())) {
+    context.launch(&kernels::Backend::copy_sequences, {lengths_of(x->ragged()), tokens(*x),
+                                                       tokens(std::get<JaggedTensor>(results[0]))});
+  } else {
+    context.launch(&kernels::Backend::copy,
+                   {strided(call.tensor(0)), strided(std::get<Tensor>(results[0]))});
+  }
+}
+
+Values share_if_contiguous(const Call& call, const Types& /*types*/) {
+  const auto* x = std::get_if<JaggedTensor>(call.inputs.data());
+  if (x == nullptr) return call.tensor(0).is_contiguous() ? Values{call.tensor(0)} : Values{};
+  if (!x->ragged().is_packed()) return {};
+  // Spare capacity after the last sequence is cut off without a copy.
+  const Tensor& all = x->values();
+  const Tensor used =
+      view_of(all, with_size(all.sizes(), x->ragged_dim() - 1, x->ragged().num_tokens()),
+              strided(all).strides);
+  return used.is_contiguous() ? Values{JaggedTensor(used, x->ragged(), x->ragged_dim())} : Values{};
+}
+
+constexpr Op kClone{"clone", copy_type, nullptr, launch_copy};
+constexpr Op kContiguous{"contiguous", copy_type, share_if_contiguous, launch_copy};
+constexpr Op kTo{"to", copy_type, nullptr, launch_copy};
+constexpr Op kCopyInto{"copy_", copy_type, nullptr, launch_copy};
+
+template <class AnyTensor>
+AnyTensor copy_as(const Op& op, const AnyTensor& x, DType dtype) {
+  return apply<AnyTensor>(op, {x}, {{"dtype", dtype}});
+}
+
+template <class AnyTensor>
+void copy_into(const AnyTensor& destination, const AnyTensor& source) {
+  if (!is_expandable(source.sizes(), destination.sizes())) {
+    fail("copy_", "{} does not broadcast to {}", source, destination);
+  }
+  const AnyTensor separate = may_overlap(source, destination) ? clone(source) : source;
+  apply<AnyTensor>(kCopyInto, {expand(separate, destination.sizes())},
+                   {{"dtype", destination.dtype()}}, destination);
+}
+
+}  // namespace
+
+Tensor clone(const Tensor& x) { return copy_as(kClone, x, x.dtype()); }
+
+JaggedTensor clone(const JaggedTensor& x) { return copy_as(kClone, x, x.dtype()); }
+
+Tensor contiguous(const Tensor& x) { return copy_as(kContiguous, x, x.dtype()); }
+
+JaggedTensor contiguous(const JaggedTensor& x) { return copy_as(kContiguous, x, x.dtype()); }
+
+Tensor to(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : copy_as(kTo, x, dtype); }
+
+JaggedTensor to(const JaggedTensor& x, DType dtype) {
+  return x.dtype() == dtype ? x : copy_as(kTo, x, dtype);
+}
+
+void copy_(const Tensor& destination, const Tensor& source) { copy_into(destination, source); }
+
+void copy_(const JaggedTensor& destination, const JaggedTensor& source) {
+  check_same_lengths("copy_", destination, source);
+  if (source.dim() != destination.dim()) {
+    fail("copy_", "{} and {} differ in their number of dimensions", source, destination);
+  }
+  copy_into(destination, source);
+}
+
+Tensor Tensor::contiguous_as(DType dtype) const { return contiguous(to(*this, dtype)); }
+
+}  // namespace jagged

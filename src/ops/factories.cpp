@@ -1,0 +1,93 @@
+#include "jagged/factories.h"
+
+#include <algorithm>
+
+#include "src/core/context_impl.h"
+#include "src/core/op.h"
+#include "src/core/shape.h"
+#include "src/core/tensor_impl.h"
+#include "src/ops/fill_value.h"
+
+namespace jagged {
+namespace {
+
+Types empty_type(const Call& call) {
+  Shape sizes = call.shape(0);
+  check_sizes(call.name, sizes);
+  return {TensorType{call.attribute<DType>("dtype"), std::move(sizes)}};
+}
+
+FillValue fill_value(const Call& call) {
+  return {call.name, "value", call.attribute<Scalar>("value"), call.attribute<DType>("dtype")};
+}
+
+Types full_type(const Call& call) {
+  fill_value(call);
+  return empty_type(call);
+}
+
+void launch_full(const Call& call, const Values& results, Context::Impl& context) {
+  FillValue value = fill_value(call);
+  const kernels::Strided result = strided(std::get<Tensor>(results[0]));
+  const kernels::Strided repeated{value.bytes.data(), result.dtype, result.rank, result.sizes};
+  context.launch(&kernels::Backend::copy, {repeated, result});
+}
+
+constexpr Op kEmpty{"empty", empty_type, nullptr,
+                    [](const Call&, const Values&, Context::Impl&) {}};
+constexpr Op kFull{"full", full_type, nullptr, launch_full};
+
+Types concatenate_type(const Call& call) {
+  if (call.inputs.empty()) {
+    fail(call.name, "an empty list has no dtype or shape; use JaggedTensor(values, Ragged())");
+  }
+  const Tensor& first = call.tensor(0);
+  SymInt tokens = 0;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const Tensor& sequence = call.tensor(i);
+    if (sequence.dim() == 0) fail(call.name, "sequence {} is {}, which has no length", i, sequence);
+    if (sequence.dtype() != first.dtype() ||
+        !std::ranges::equal(std::span(sequence.sizes()).subspan(1),
+                            std::span(first.sizes()).subspan(1))) {
+      fail(call.name, "sequence {} is {} but sequence 0 is {}; only the first size may differ", i,
+           sequence, first);
+    }
+    tokens = tokens + sequence.size(0);
+  }
+  return {TensorType{first.dtype(), with_size(first.sizes(), 0, tokens)}};
+}
+
+void launch_concatenate(const Call& call, const Values& results, Context::Impl& context) {
+  kernels::Strided part = strided(std::get<Tensor>(results[0]));
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const kernels::Strided sequence = strided(call.tensor(i));
+    if (sequence.numel() == 0) continue;
+    part.sizes[0] = sequence.sizes[0];
+    context.launch(&kernels::Backend::copy, {sequence, part});
+    part.data = part.at(part.numel());
+  }
+}
+
+constexpr Op kConcatenate{"from_sequences", concatenate_type, nullptr, launch_concatenate};
+
+}  // namespace
+
+Tensor empty(const Shape& sizes, DType dtype) {
+  return apply<Tensor>(kEmpty, with_shape({}, sizes), {{"dtype", dtype}});
+}
+
+Tensor full(const Shape& sizes, const Scalar& value, DType dtype) {
+  return apply<Tensor>(kFull, with_shape({}, sizes), {{"value", value}, {"dtype", dtype}});
+}
+
+Tensor zeros(const Shape& sizes, DType dtype) { return full(sizes, 0, dtype); }
+
+JaggedTensor from_sequences(const std::vector<Tensor>& sequences) {
+  const auto values = apply<Tensor>(kConcatenate, Values(sequences.begin(), sequences.end()));
+  std::vector<int64_t> lengths(sequences.size());
+  std::ranges::transform(sequences, lengths.begin(),
+                         [](const Tensor& sequence) { return sequence.size(0).value(); });
+  return {values, Ragged::from_lengths(lengths)};
+}
+
+}  // namespace jagged

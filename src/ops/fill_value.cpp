@@ -1,0 +1,23 @@
+#include "src/ops/fill_value.h"
+
+#include <cmath>
+
+#include "kernels/element.h"
+#include "src/core/fail.h"
+
+namespace jagged {
+
+FillValue::FillValue(std::string_view operation, std::string_view what, const Scalar& value,
+                     DType dtype) {
+  std::visit(
+      [&](auto number) {
+        kernels::store_element(number, bytes.data(), dtype);
+        const auto stored = kernels::load_element<long double>(bytes.data(), dtype);
+        const bool fits = is_floating_point(dtype) ? std::isinf(stored) == std::isinf(number)
+                                                   : stored == static_cast<long double>(number);
+        if (!fits) fail(operation, "{} = {} does not fit in {}", what, number, dtype);
+      },
+      value.value());
+}
+
+}  // namespace jagged

@@ -1,0 +1,77 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ostream>
+
+#include "kernels/element.h"
+#include "src/core/fail.h"
+
+namespace jagged {
+namespace {
+
+// Up to this many elements, everything is shown; beyond it, only each dimension's ends.
+constexpr int64_t kMostElementsShown = 200;
+constexpr int64_t kMostLengthsShown = 16;
+constexpr int64_t kEdgeItems = 3;
+
+std::string element_text(const Tensor& scalar) {
+  if (scalar.dtype() == DType::boolean) {
+    return fmt::to_string(kernels::load_element<int32_t>(scalar.data(), DType::boolean) != 0);
+  }
+  if (!is_floating_point(scalar.dtype())) {
+    return fmt::to_string(kernels::load_element<int64_t>(scalar.data(), scalar.dtype()));
+  }
+  return fmt::format("{:.5g}", kernels::load_element<float>(scalar.data(), scalar.dtype()));
+}
+
+// Nested brackets, with one innermost row per line. `depth` is the number of brackets already open.
+template <class AnyTensor>
+std::string contents(const AnyTensor& x, bool abridge, size_t depth) {
+  if constexpr (std::same_as<AnyTensor, Tensor>) {
+    if (x.dim() == 0) return element_text(x);
+  }
+  const std::string separator = x.dim() == 1 ? ", " : ",\n" + std::string(depth + 1, ' ');
+  const int64_t count = x.size(0).value();
+  std::string text = "[";
+  for (int64_t i = 0; i < count; ++i) {
+    if (i > 0) text += separator;
+    if (abridge && i == kEdgeItems && count > 2 * kEdgeItems) {
+      text += "..." + separator;
+      i = count - kEdgeItems;
+    }
+    text += contents(x[i], abridge, depth + 1);
+  }
+  return text + "]";
+}
+
+// Empty rows take room too, so they count as elements.
+bool is_large(const Tensor& x) {
+  int64_t count = 1;
+  for (const SymInt& size : x.sizes()) count *= std::max<int64_t>(size.value(), 1);
+  return count > kMostElementsShown;
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {
+  return stream << describe(tensor) << (tensor.dim() > 1 ? "\n" : " ")
+                << contents(tensor, is_large(tensor), 0);
+}
+
+std::ostream& operator<<(std::ostream& stream, const JaggedTensor& tensor) {
+  const bool abridge = is_large(tensor.lengths()) || tensor.numel() > kMostElementsShown ||
+                       (tensor.numel() == 0 && is_large(tensor.values()));
+  return stream << describe(tensor) << " with lengths "
+                << contents(tensor.lengths(), tensor.size(0) > kMostLengthsShown, 0) << "\n"
+                << contents(tensor, abridge, 0);
+}
+
+std::ostream& operator<<(std::ostream& stream, const Ragged& ragged) {
+  const bool abridge = ragged.batch_size() > kMostLengthsShown;
+  stream << "Ragged(" << ragged.nested_int() << ", lengths "
+         << contents(ragged.lengths(), abridge, 0);
+  if (!ragged.is_packed()) stream << ", offsets " << contents(ragged.offsets(), abridge, 0);
+  return stream << ")";
+}
+
+}  // namespace jagged

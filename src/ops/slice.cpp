@@ -1,0 +1,177 @@
+// Slices and single indices, along dense, batch and ragged dimensions.
+
+#include <algorithm>
+
+#include "jagged/views.h"
+#include "src/core/op.h"
+#include "src/core/ragged_impl.h"
+#include "src/core/shape.h"
+#include "src/core/tensor_impl.h"
+
+namespace jagged {
+namespace {
+
+enum Input : uint8_t { kSliced, kStart, kStop, kStep };
+
+// The indices that a call's start:stop:step picks out of `size`.
+struct Picked {
+  SymInt first;
+  SymInt count;
+};
+
+Picked picked(const Call& call, const SymInt& size) {
+  const SymInt& step = call.size(kStep);
+  if (step < 1) fail(call.name, "step = {} is not positive", step);
+  const SymInt first = clamp_bound(call.size(kStart), size);
+  const SymInt stop = call.has(kStop) ? clamp_bound(call.size(kStop), size) : size;
+  return {first, std::max<SymInt>((stop - first - 1) / step + 1, 0)};
+}
+
+Types slice_type(const Call& call) {
+  const Tensor& x = call.tensor(kSliced);
+  const auto dim = call.attribute<int64_t>("dim");
+  return {TensorType{x.dtype(), with_size(x.sizes(), dim, picked(call, x.size(dim)).count)}};
+}
+
+Values derive_slice(const Call& call, const Types& types) {
+  const Tensor& x = call.tensor(kSliced);
+  const auto dim = call.attribute<int64_t>("dim");
+  const auto [first, count] = picked(call, x.size(dim));
+  kernels::Extents strides = strided(x).strides;
+  const int64_t offset = first.value() * strides[dim];
+  // With one element the step is never taken, and may be large enough to overflow.
+  if (count > 1) strides[dim] *= call.size(kStep).value();
+  return {view_of(x, std::get<TensorType>(types[0]).sizes, strides, offset)};
+}
+
+constexpr Op kSlice{"slice", slice_type, derive_slice};
+
+// The values of a part of x, and then its Ragged.
+Types part_types(const JaggedTensor& x, const SymInt& batch_size) {
+  return {TensorType{x.dtype(), with_size(x.values().sizes(), x.ragged_dim() - 1, kSizeFromData)},
+          RaggedType{batch_size}};
+}
+
+Tensor token_range(const JaggedTensor& x, int64_t first, int64_t count) {
+  const Tensor& values = x.values();
+  const int64_t dim = x.ragged_dim() - 1;
+  return view_of(values, with_size(values.sizes(), dim, count), strided(values).strides,
+                 first * values.strides()[dim]);
+}
+
+// The sequences at `starts`, over just the tokens that they span, so that adjacent ones are packed.
+Values part_of(const JaggedTensor& x, std::vector<int64_t> starts, std::vector<int64_t> lengths) {
+  const int64_t first = starts.empty() ? 0 : starts.front();
+  starts.push_back(starts.empty() ? 0 : starts.back() + lengths.back());
+  for (int64_t& start : starts) start -= first;
+  const Tensor values = token_range(x, first, starts.back());
+  return {values, with_offsets(make_ragged(std::move(lengths)), std::move(starts))};
+}
+
+Types slice_batch_type(const Call& call) {
+  const JaggedTensor& x = call.jagged(kSliced);
+  return part_types(x, picked(call, x.size(0)).count);
+}
+
+Values derive_slice_batch(const Call& call, const Types& /*types*/) {
+  const JaggedTensor& x = call.jagged(kSliced);
+  const auto [first, count] = picked(call, x.size(0));
+  std::vector<int64_t> starts(count.value());
+  std::vector<int64_t> lengths(count.value());
+  for (int64_t i = 0; i < std::ssize(starts); ++i) {
+    const int64_t sequence = first.value() + i * call.size(kStep).value();
+    starts[i] = host_offsets(x.ragged())[sequence];
+    lengths[i] = host_lengths(x.ragged())[sequence];
+  }
+  return part_of(x, std::move(starts), std::move(lengths));
+}
+
+Types slice_each_type(const Call& call) {
+  const JaggedTensor& x = call.jagged(kSliced);
+  if (call.size(kStep) != 1) {
+    fail(call.name, "the ragged dimension of {} takes step = 1, not {}", x, call.size(kStep));
+  }
+  return part_types(x, x.size(0));
+}
+
+Values derive_slice_each(const Call& call, const Types& /*types*/) {
+  const JaggedTensor& x = call.jagged(kSliced);
+  const int64_t start = call.size(kStart).value();
+  const int64_t stop = call.has(kStop) ? call.size(kStop).value() : kMaxElements;
+  std::vector<int64_t> lengths = host_lengths(x.ragged());
+  std::vector<int64_t> starts(lengths.size());
+  for (size_t i = 0; i < lengths.size(); ++i) {
+    const int64_t first = clamp_bound(start, lengths[i]);
+    starts[i] = host_offsets(x.ragged())[i] + first;
+    lengths[i] = std::max<int64_t>(clamp_bound(stop, lengths[i]) - first, 0);
+  }
+  return part_of(x, std::move(starts), std::move(lengths));
+}
+
+constexpr Op kSliceBatch{"slice_batch", slice_batch_type, derive_slice_batch};
+constexpr Op kSliceEach{"slice_each", slice_each_type, derive_slice_each};
+
+template <class AnyTensor>
+SymInt wrap_index(const AnyTensor& x, int64_t dim, const SymInt& index) {
+  const SymInt size = x.size(dim);
+  if (index < -size || index >= size) {
+    fail("select", "index {} is out of range for dimension {} of {}", index, dim, x);
+  }
+  return index < 0 ? index + size : index;
+}
+
+Types sequence_type(const Call& call) {
+  wrap_index(call.jagged(0), 0, call.size(1));
+  return {part_types(call.jagged(0), 1).front()};
+}
+
+Values derive_sequence(const Call& call, const Types& /*types*/) {
+  const JaggedTensor& x = call.jagged(0);
+  const int64_t index = wrap_index(x, 0, call.size(1)).value();
+  return {token_range(x, host_offsets(x.ragged())[index], host_lengths(x.ragged())[index])};
+}
+
+constexpr Op kSequence{"select_sequence", sequence_type, derive_sequence};
+
+}  // namespace
+
+Tensor slice(const Tensor& x, int64_t dim, const SymInt& start, const std::optional<SymInt>& stop,
+             const SymInt& step) {
+  return apply<Tensor>(kSlice, {x, start, optional_value(stop), step},
+                       {{"dim", wrap_dim("slice", x, dim)}});
+}
+
+JaggedTensor slice(const JaggedTensor& x, int64_t dim, const SymInt& start,
+                   const std::optional<SymInt>& stop, const SymInt& step) {
+  dim = wrap_dim("slice", x, dim);
+  if (dim != 0 && dim != x.ragged_dim()) {
+    return {slice(x.values(), dim - 1, start, stop, step), x.ragged(), x.ragged_dim()};
+  }
+  const Values inputs = {x, start, optional_value(stop), step};
+  const Values part = jagged::apply(dim == 0 ? kSliceBatch : kSliceEach, inputs);
+  return {std::get<Tensor>(part[0]), std::get<Ragged>(part[1]), x.ragged_dim()};
+}
+
+Tensor select(const Tensor& x, int64_t dim, const SymInt& index) {
+  dim = wrap_dim("select", x, dim);
+  const SymInt first = wrap_index(x, dim, index);
+  return squeeze(slice(x, dim, first, first + 1), dim);
+}
+
+JaggedTensor select(const JaggedTensor& x, int64_t dim, const SymInt& index) {
+  dim = wrap_dim("select", x, dim);
+  if (dim == 0) fail("select", "one sequence of {} is a dense tensor; use x[{}]", x, index);
+  if (dim == x.ragged_dim()) {
+    fail("select", "not every sequence of {} need have a token {}; use slice", x, index);
+  }
+  return {select(x.values(), dim - 1, wrap_index(x, dim, index)), x.ragged(),
+          x.ragged_dim() - (dim < x.ragged_dim() ? 1 : 0)};
+}
+
+Tensor Tensor::operator[](const SymInt& index) const { return select(*this, 0, index); }
+
+Tensor JaggedTensor::operator[](const SymInt& index) const {
+  return apply<Tensor>(kSequence, {*this, index});
+}
+
+}  // namespace jagged

@@ -1,0 +1,75 @@
+#include <algorithm>
+
+#include "jagged/views.h"
+#include "src/core/shape.h"
+
+namespace jagged {
+namespace {
+
+template <class AnyTensor>
+SymInt size_to_split(std::string_view operation, const AnyTensor& x, int64_t dim) {
+  SymInt size = x.size(wrap_dim(operation, x, dim));
+  if (size.is_nested()) fail(operation, "the ragged dimension of {} cannot be split; use slice", x);
+  return size;
+}
+
+template <class AnyTensor>
+std::vector<AnyTensor> split_evenly(const AnyTensor& x, const SymInt& size, int64_t dim) {
+  const SymInt whole = size_to_split("split", x, dim);
+  if (size < 1) fail("split", "size = {} is not positive", size);
+  std::vector<AnyTensor> pieces;
+  SymInt start = 0;
+  do {
+    const SymInt stop = start + std::min(size, whole - start);
+    pieces.push_back(slice(x, dim, start, stop));
+    start = stop;
+  } while (start < whole);
+  return pieces;
+}
+
+template <class AnyTensor>
+std::vector<AnyTensor> split_into(const AnyTensor& x, const Shape& sizes, int64_t dim) {
+  const SymInt whole = size_to_split("split_with_sizes", x, dim);
+  std::vector<AnyTensor> pieces;
+  SymInt start = 0;
+  for (const SymInt& size : sizes) {
+    if (size < 0 || size > whole - start) break;
+    pieces.push_back(slice(x, dim, start, start + size));
+    start = start + size;
+  }
+  if (pieces.size() != sizes.size() || start != whole) {
+    fail("split_with_sizes", "the sizes {} do not add up to dimension {} of {}", sizes, dim, x);
+  }
+  return pieces;
+}
+
+template <class AnyTensor>
+std::vector<Tensor> unbind_any(const AnyTensor& x) {
+  std::vector<Tensor> pieces(size_to_split("unbind", x, 0).value());
+  for (size_t i = 0; i < pieces.size(); ++i) pieces[i] = x[i];
+  return pieces;
+}
+
+}  // namespace
+
+std::vector<Tensor> split(const Tensor& x, const SymInt& size, int64_t dim) {
+  return split_evenly(x, size, dim);
+}
+
+std::vector<JaggedTensor> split(const JaggedTensor& x, const SymInt& size, int64_t dim) {
+  return split_evenly(x, size, dim);
+}
+
+std::vector<Tensor> split_with_sizes(const Tensor& x, const Shape& sizes, int64_t dim) {
+  return split_into(x, sizes, dim);
+}
+
+std::vector<JaggedTensor> split_with_sizes(const JaggedTensor& x, const Shape& sizes, int64_t dim) {
+  return split_into(x, sizes, dim);
+}
+
+std::vector<Tensor> unbind(const Tensor& x) { return unbind_any(x); }
+
+std::vector<Tensor> unbind(const JaggedTensor& x) { return unbind_any(x); }
+
+}  // namespace jagged

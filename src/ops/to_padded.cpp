@@ -1,0 +1,68 @@
+#include <algorithm>
+
+#include "jagged/factories.h"
+#include "jagged/padding.h"
+#include "jagged/views.h"
+#include "src/core/context_impl.h"
+#include "src/core/op.h"
+#include "src/core/ragged_impl.h"
+#include "src/core/shape.h"
+#include "src/core/tensor_impl.h"
+#include "src/ops/fill_value.h"
+
+namespace jagged {
+namespace {
+
+FillValue pad_value(const Call& call) {
+  return {call.name, "pad_value", call.attribute<Scalar>("pad_value"), call.jagged(0).dtype()};
+}
+
+Types to_padded_type(const Call& call) {
+  const JaggedTensor& x = call.jagged(0);
+  const SymInt& width = call.size(1);
+  if (width < 0) fail(call.name, "length = {} is negative", width);
+  if (x.max_seqlen() > width) {
+    const std::vector<int64_t>& lengths = host_lengths(x.ragged());
+    const auto longest = std::ranges::max_element(lengths);
+    fail(call.name, "sequence {} has {} tokens, more than length = {}; set truncate to cut it",
+         longest - lengths.begin(), *longest, width);
+  }
+  pad_value(call);
+  const Shape row = with_size(x.values().sizes(), x.ragged_dim() - 1, width);
+  return {TensorType{x.dtype(), splice(row, 0, 0, {x.size(0)})}};
+}
+
+void launch_to_padded(const Call& call, const Values& results, Context::Impl& context) {
+  const JaggedTensor& x = call.jagged(0);
+  const FillValue value = pad_value(call);
+  context.launch(&kernels::Backend::pad,
+                 {.lengths = lengths_of(x.ragged()),
+                  .source = tokens(x),
+                  .padded = move_dim(strided(std::get<Tensor>(results[0])), x.ragged_dim(), 1),
+                  .pad_left = call.attribute<bool>("pad_left"),
+                  .pad_value = value.bytes.data()});
+}
+
+constexpr Op kToPadded{"to_padded", to_padded_type, nullptr, launch_to_padded};
+constexpr Op kPaddingMask{"padding_mask", to_padded_type, nullptr, launch_to_padded};
+
+Tensor pad(const Op& op, const JaggedTensor& x, const ToPaddedOptions& options) {
+  const SymInt width = options.length.value_or(x.max_seqlen());
+  return apply<Tensor>(
+      op, {options.truncate ? slice(x, x.ragged_dim(), 0, width) : x, width},
+      {{"pad_value", options.pad_value}, {"pad_left", options.side == Side::left}});
+}
+
+}  // namespace
+
+Tensor to_padded(const JaggedTensor& x, const ToPaddedOptions& options) {
+  return pad(kToPadded, x, options);
+}
+
+Tensor padding_mask(const Ragged& ragged, const PaddingMaskOptions& options) {
+  const Tensor trues = expand(full({}, true, DType::boolean), {ragged.num_tokens()});
+  return pad(kPaddingMask, {trues, ragged.packed()},
+             {false, options.length, options.side, options.truncate});
+}
+
+}  // namespace jagged
