@@ -1,0 +1,18 @@
+find_package(benchmark REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# The workloads are compiled in, so that the program runs from anywhere.
+file(READ workloads.json workloads_json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS workloads.json)
+file(CONFIGURE OUTPUT workloads_json.h @ONLY CONTENT
+  "#pragma once\ninline constexpr char kWorkloadsJson[] = R\"json(@workloads_json@)json\";\n")
+
+add_library(jagged_workloads STATIC lengths_file.cpp workload.cpp)
+target_compile_features(jagged_workloads PUBLIC cxx_std_20)
+target_include_directories(jagged_workloads PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(jagged_workloads SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(jagged_workloads PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+
+add_executable(jagged-bench benchmarks.cpp main.cpp)
+target_link_libraries(jagged-bench PRIVATE jagged jagged_workloads benchmark::benchmark CLI11::CLI11)

@@ -1,0 +1,117 @@
+#include "bench/benchmarks.h"
+
+#include <benchmark/benchmark.h>
+#include <jagged/jagged.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <random>
+#include <sstream>
+
+namespace jagged::bench {
+namespace {
+
+JaggedTensor random_batch(const std::vector<int64_t>& lengths, int64_t heads, int64_t head_dim,
+                          DType dtype) {
+  static std::mt19937 random(0);
+  const Ragged ragged = Ragged::from_lengths(lengths);
+  const Tensor values = empty({ragged.num_tokens(), heads, head_dim});
+  std::normal_distribution<float> normal;
+  // A prime period: drawing every element would take longer than the measurement.
+  constexpr int64_t kPeriod = 100'003;
+  auto* data = values.mutable_data<float>();
+  for (int64_t i = 0, count = values.numel().value(); i < count; ++i) {
+    data[i] = i < kPeriod ? normal(random) : data[i - kPeriod];
+  }
+  return {to(values, dtype), ragged};
+}
+
+benchmark::Counter billions_per_second(double per_iteration) {
+  return {per_iteration / 1e9, benchmark::Counter::kIsIterationInvariantRate};
+}
+
+void attention(benchmark::State& state, const Workload& w, DType dtype, int threads) {
+  Context context({.threads = threads});
+  const ContextScope scope(context);
+  const JaggedTensor query = random_batch(w.query_lengths(), w.heads, w.head_dim, dtype);
+  const JaggedTensor key = random_batch(w.key_lengths, w.kv_heads, w.head_dim, dtype);
+  const JaggedTensor value = random_batch(w.key_lengths, w.kv_heads, w.head_dim, dtype);
+  const auto run = [&] { return scaled_dot_product_attention(query, key, value, {.causal = w.causal}); };
+  run();
+  while (state.KeepRunning()) benchmark::DoNotOptimize(run());
+  state.counters["GFLOP"] = billions_per_second(w.useful_flops());
+  state.counters["GB"] = billions_per_second(w.useful_elements() * static_cast<double>(element_size(dtype)));
+}
+
+template <class Function>
+double seconds(const Function& function) {
+  const auto start = std::chrono::steady_clock::now();
+  function();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// Alternates `convert` with a memcpy that moves as many bytes, reads and writes both counted. Both
+// use one thread.
+template <class Convert>
+void beside_memcpy(benchmark::State& state, const SymInt& floats_moved, const Convert& convert) {
+  const Tensor from = full({floats_moved / 2 + 1}, 1);
+  const Tensor to = clone(from);
+  const size_t bytes = floats_moved.value() * sizeof(float);
+  convert();
+  double ours = 0;
+  double theirs = 0;
+  while (state.KeepRunning()) {
+    const double time = seconds([&] { benchmark::DoNotOptimize(convert()); });
+    state.SetIterationTime(time);
+    ours += time;
+    theirs += seconds([&] { std::memcpy(to.mutable_data(), from.data(), bytes / 2); });
+  }
+  state.counters["GB"] = billions_per_second(static_cast<double>(bytes));
+  state.counters["of_memcpy"] = theirs / ours;
+}
+
+void pad(benchmark::State& state, const Workload& w) {
+  const JaggedTensor x = random_batch(w.key_lengths, w.kv_heads, w.head_dim, DType::float32);
+  beside_memcpy(state, x.numel() + to_padded(x).numel(), [&] { return to_padded(x); });
+}
+
+void unpad(benchmark::State& state, const Workload& w) {
+  const JaggedTensor x = random_batch(w.key_lengths, w.kv_heads, w.head_dim, DType::float32);
+  const Tensor padded = to_padded(x);
+  beside_memcpy(state, 2 * x.numel(), [&] { return from_padded(padded, x.ragged()); });
+}
+
+// All the way from the caller's arrays, the nested int included.
+void construct(benchmark::State& state) {
+  const std::vector<int32_t> offsets = {0, 3, 4, 6, 15, 20, 27, 29, 40};
+  const std::vector<float> floats(size_t{40} * 8 * 64);
+  while (state.KeepRunning()) {
+    const JaggedTensor x(Tensor::borrow(floats, {40, 8, 64}), Ragged::from_offsets(offsets));
+    benchmark::DoNotOptimize(x.nested_int());
+  }
+}
+
+template <class... Args>
+benchmark::internal::Benchmark* add(const std::string& name, const Args&... args) {
+  return benchmark::RegisterBenchmark(name.c_str(), args...)->Unit(benchmark::kMillisecond);
+}
+
+}  // namespace
+
+void register_benchmarks(const std::vector<Workload>& workloads, int threads) {
+  for (const Workload& workload : workloads) {
+    for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
+      std::ostringstream name;
+      name << "attention/" << workload.name << "/" << dtype;
+      add(name.str(), attention, workload, dtype, threads)->UseRealTime();
+    }
+  }
+  for (const Workload& workload : workloads) {
+    add("to_padded/" + workload.name, pad, workload)->UseManualTime();
+    add("from_padded/" + workload.name, unpad, workload)->UseManualTime();
+  }
+  add("construct", construct)->Unit(benchmark::kMicrosecond);
+}
+
+}  // namespace jagged::bench

@@ -1,0 +1,86 @@
+"""The table and the chart of a comparison."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+PEERS = ["loop", "buckets", "padded", "torch.nested"]
+COLOURS = ["#0b6fbf", "#e08a1e", "#a8511c", "#8d8d8d", "#c4c4c4"]
+
+
+@dataclass
+class Result:
+    workload: str
+    threads: int
+    flops: float
+    useful_bytes: float
+    # By contestant: "jagged", and each peer that ran.
+    seconds: dict[str, float] = field(default_factory=dict)
+    # By peer: its fastest variant, or why it did not run.
+    notes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def best_peer(self) -> str:
+        return min((peer for peer in PEERS if peer in self.seconds), key=self.seconds.__getitem__)
+
+    def speed(self, name: str) -> float:
+        """As a multiple of the best peer's."""
+        return self.seconds[self.best_peer] / self.seconds[name]
+
+
+def format_table(results: list[Result]) -> str:
+    """Markdown, with the notes below it."""
+    rows = [["workload", "threads", "jagged", "GFLOP/s", "GB/s", *PEERS, "against the best"]]
+    notes = []
+    for result in results:
+        ours = result.seconds["jagged"]
+        rows.append(
+            [
+                result.workload,
+                str(result.threads),
+                f"{ours * 1e3:.2f}",
+                f"{result.flops / ours / 1e9:.0f}",
+                f"{result.useful_bytes / ours / 1e9:.1f}",
+                *(f"{result.seconds[p] * 1e3:.2f}" if p in result.seconds else "-" for p in PEERS),
+                f"{result.speed('jagged'):.2f}x",
+            ]
+        )
+        notes += [
+            f"- {result.workload}, {result.threads} thread(s), {peer}: {result.notes[peer]}"
+            for peer in PEERS
+            if peer == result.best_peer or peer not in result.seconds
+        ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * (width - 1) + ":" for width in widths])
+    lines = ["| " + " | ".join(map(str.rjust, row, widths)) + " |" for row in rows]
+    return "\n".join([*lines, "", "The best peer, and any that did not run:", *notes])
+
+
+def draw_chart(results: list[Result], torch_version: str, path: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    axes = figure.subplots()
+    names = ["jagged", *PEERS]
+    width = 0.85 / len(names)
+    for slot, (name, colour) in enumerate(zip(names, COLOURS, strict=True)):
+        bars = axes.bar(
+            [i + (slot - len(PEERS) / 2) * width for i in range(len(results))],
+            [r.speed(name) if name in r.seconds else 0 for r in results],
+            width,
+            color=colour,
+            label=name if name in ("jagged", "torch.nested") else f"PyTorch, {name}",
+        )
+        labels = [f"{r.speed(name):.2f}" if name in r.seconds else "n/a" for r in results]
+        axes.bar_label(bars, labels, fontsize=7.5, fontweight="bold" if slot == 0 else "normal")
+    axes.set_xticks(range(len(results)), [result.workload for result in results])
+    axes.set_ylabel("speed (best of PyTorch = 1)")
+    axes.set_title(
+        f"Attention on the CPU: float32, {results[0].threads} thread(s), "
+        f"PyTorch {torch_version.split('+')[0]}"
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, ncols=2, fontsize=9)
+    # Text stays text, and the same figures give the same file.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "jagged"}):
+        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

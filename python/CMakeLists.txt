@@ -1,0 +1,15 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+  src/arrays.cpp src/context.cpp src/module.cpp src/operations.cpp src/types.cpp src/views.cpp)
+target_link_libraries(_core PRIVATE jagged)
+
+nanobind_add_stub(jagged_stub MODULE _core OUTPUT _core.pyi
+  PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt
+  PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
+
+install(TARGETS _core LIBRARY DESTINATION jagged)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION jagged)

@@ -1,0 +1,16 @@
+#include "bindings.h"
+
+NB_MODULE(_core, module) {
+  namespace nb = nanobind;
+  using namespace jagged::python;
+
+  const nb::exception<jagged::Error> error(module, "Error", PyExc_RuntimeError);
+  const nb::exception<jagged::InvalidArgument> invalid(module, "InvalidArgument",
+                                                       nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  const nb::exception<jagged::OutOfMemory> out_of_memory(module, "OutOfMemory", error);
+
+  bind_types(module);
+  bind_context(module);
+  bind_views(module);
+  bind_operations(module);
+}
