@@ -13,4 +13,7 @@ using ConvertRun = void (*)(const std::byte* from, int64_t from_stride, std::byt
 
 ConvertRun convert_run(DType from, DType to);
 
+// A run for a fill, with strides 0 and 1, that writes past the caches.
+ConvertRun streaming_fill_run(DType dtype);
+
 }  // namespace jagged::kernels::cpu

@@ -41,6 +41,9 @@ class RowCopier {
     row_bytes_ *= std::max(element_size(from.dtype), element_size(to.dtype));
   }
 
+  // For a fill whose result is too large to stay in the caches.
+  void stream_long_runs() { long_run_ = streaming_fill_run(to_.dtype); }
+
   int64_t row_bytes() const { return row_bytes_; }
 
   // The offsets are in elements.
@@ -55,7 +58,9 @@ class RowCopier {
 
  private:
   void run(int64_t from, int64_t to, const Axis& axis) const {
-    run_(from_.at(from), axis.from_stride, to_.at(to), axis.to_stride, axis.size);
+    constexpr int64_t kLongRun = 4096;
+    const bool streams = long_run_ != nullptr && axis.to_stride == 1 && axis.size >= kLongRun;
+    (streams ? long_run_ : run_)(from_.at(from), axis.from_stride, to_.at(to), axis.to_stride, axis.size);
   }
 
   void descend(int64_t from, int64_t to, const Axis& outer, int next) const {
@@ -85,6 +90,7 @@ class RowCopier {
   int rank_ = 0;
   int64_t row_bytes_ = 1;
   ConvertRun run_;
+  ConvertRun long_run_ = nullptr;
 };
 
 // Merges leading dimensions where it can, so that there are enough rows to share among threads.
@@ -128,7 +134,9 @@ void pad(const PadArgs& args, Resources& resources) {
   const int64_t width = args.padded.sizes[1];
   const Strided slots = args.padded.without_first_dim();
   const RowCopier copy_tokens(args.source.rows, slots);
-  const RowCopier fill({const_cast<std::byte*>(args.pad_value), slots.dtype}, slots);
+  RowCopier fill({const_cast<std::byte*>(args.pad_value), slots.dtype}, slots);
+  constexpr int64_t kCacheBytes = 32 << 20;
+  if (args.padded.numel() * element_size(slots.dtype) > kCacheBytes) fill.stream_long_runs();
 
   parallel_spans(resources, args.lengths.count * width, fill.row_bytes(), [&](Span span) {
     for (int64_t sequence = span.begin / width; sequence * width < span.end; ++sequence) {

@@ -13,6 +13,9 @@
 
 #include "jagged/dtype.h"
 
+// For the lambdas of inner loops: vectors stay in registers only if every level is inlined.
+#define JAGGED_INLINE HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
 
@@ -27,6 +30,13 @@ inline constexpr hn::Rebind<uint16_t, Floats> kHalfBits;
 inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
 
 constexpr int64_t whole_vectors(int64_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
+
+// Calls body(0) to body(kCount - 1), with no loop left at run time.
+template <int kCount, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+#pragma GCC unroll 24
+  for (int i = 0; i < kCount; ++i) body(i);
+}
 
 HWY_INLINE Vec splat(float x) { return hn::Set(kFloats, x); }
 

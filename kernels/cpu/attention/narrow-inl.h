@@ -7,87 +7,84 @@
 #define JAGGED_CPU_ATTENTION_NARROW_INL_H
 #endif
 
-#include "kernels/cpu/attention/operands-inl.h"
+#include <algorithm>
+
+#include "kernels/cpu/attention/sequence_kernel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
 
-class NarrowKernel {
+class NarrowKernel : SequenceKernel {
  public:
-  NarrowKernel(const Operands& operands, Softmax& softmax)
-      : operands_(operands), args_(operands.args), work_(operands.work), softmax_(softmax) {}
+  using SequenceKernel::SequenceKernel;
 
-  void run(Span kv_heads, Span rows) {
-    const int64_t step = work_.rows / rows.size();
+  void run(Span kv_heads) {
+    const int64_t step = work_.rows / x_.rows;
     for (int64_t first = kv_heads.begin; first < kv_heads.end; first += step) {
-      attend(kv_heads.within({first, first + step}), rows);
+      attend(kv_heads.within({first, first + step}));
     }
   }
 
  private:
-  void attend(Span kv_heads, Span rows) {
-    softmax_.list_rows(kv_heads.size(), rows);
-    softmax_.start(kv_heads.begin * args_.group());
-    const Span all_rows{0, softmax_.count()};
-    const Span visible = softmax_.visible(all_rows).within(operands_.keys);
-    if (visible.empty()) clear_sums(operands_, all_rows);
-    load_queries();
-    const Rows<const float> queries{work_.queries, work_.key_pitch};
-    const Rows<float> scores{work_.scores, whole_vectors(all_rows.size())};
+  void attend(Span heads) {
+    softmax_.list_rows(heads.size(), {0, x_.rows}, x_.rows);
+    softmax_.start(query_heads(heads).begin);
+    const Span rows{0, softmax_.count()};
+    const Span keys = visible(rows);
+    if (keys.empty()) clear_sums(rows);
+    const Rows<const float> queries = load_queries();
+    const Rows<float> scores{work_.scores, whole_vectors(rows.size())};
     // The spare lanes are never scored, and must not hold what would be slow to compute with.
-    std::fill(scores[0], scores[std::clamp<int64_t>(visible.size(), 0, kNarrowKeyBlock)], 0.0F);
+    std::fill(scores[0], scores[std::clamp<int64_t>(keys.size(), 0, kNarrowKeyBlock)], 0.0F);
 
-    for_each_block<kNarrowKeyBlock>(visible, [&](Span block) HWY_ATTR {
-      for_each_head(operands_.key, kv_heads, block, args_.head_size(),
-                    {work_.keys, work_.key_pitch},
-                    [&](int64_t head, auto keys, int64_t size) HWY_ATTR {
-                      const int64_t row = head * rows.size();
-                      score_rows(queries.from(row), rows.size(), keys, block.size(), size,
-                                 scores.from(0, row));
-                    });
-      softmax_.update(all_rows, block, scores);
-      for_each_head(
-          operands_.value, kv_heads, block, args_.value_size(), {work_.values, work_.value_pitch},
-          [&](int64_t head, auto values, int64_t size) HWY_ATTR {
-            const int64_t row = head * rows.size();
-            add_weighted_values({scores[0] + row, scores.pitch}, rows.size(), values, block.size(),
-                                size, block.begin == visible.begin ? nullptr : work_.rescale + row,
-                                operands_.sums().from(row));
-          });
+    for_each_block(keys, kNarrowKeyBlock, [&](Span block) HWY_ATTR {
+      const Product scoring{heads.size(), x_.rows, block.size(), whole_vectors(x_.key.size)};
+      const Product weighing{heads.size(), x_.rows, block.size(), whole_vectors(x_.value.size)};
+      const Span next = keys.within({block.end, block.end + kNarrowKeyBlock});
+      lookahead_.clear();
+      lookahead_.add(x_.key, next, heads);
+      lookahead_.add(x_.value, next, heads);
+      lookahead_.spread_over(dot_tiles(scoring) + value_tiles(weighing));
+
+      for_each_head(x_.key, block, heads, key_buffer(), [&](int64_t row, auto head_keys) HWY_ATTR {
+        score_by_dots(scoring, queries.from(row), head_keys, scores.from(0, row), lookahead_);
+      });
+      softmax_.update(rows, block, scores, lookahead_);
+      for_each_head(x_.value, block, heads, value_buffer(), [&](int64_t row, auto values) HWY_ATTR {
+        add_weighted_values(weighing, scores.from(0, row), values,
+                            block.begin == keys.begin ? nullptr : work_.rescale + row,
+                            sums().from(row), lookahead_);
+      });
     });
-    softmax_.finish(operands_.output);
+    softmax_.finish(x_.output);
   }
 
-  void load_queries() const {
+  Rows<const float> load_queries() const {
     const Rows<float> queries{work_.queries, work_.key_pitch};
-    const int64_t size = args_.head_size();
-    const Vec scale = splat(operands_.query_scale());
-    stage_queries(operands_, softmax_, {0, softmax_.count()}, queries);
+    const Vec scale = query_scale();
+    stage_queries({0, softmax_.count()}, queries);
     for (int64_t row = 0; row < softmax_.count(); ++row) {
-      for (int64_t i = 0; i < size; i += kLanes)
+      for (int64_t i = 0; i < x_.query.size; i += kLanes) {
         store(hn::Mul(load(queries[row] + i), scale), queries[row] + i);
+      }
     }
+    return queries;
   }
 
-  // Calls body(head from 0, its rows in the block, their size in whole vectors).
+  // Calls body(the head's first row in flight, its block of `x` in whole vectors).
   template <class Body>
-  HWY_INLINE void for_each_head(const SequenceHeads& x, Span kv_heads, Span block, int64_t size,
-                                Rows<float> buffer, const Body& body) const {
-    for (int64_t head = kv_heads.begin; head < kv_heads.end; ++head) {
-      if (has_whole_vectors(x, size)) {
-        visit_float_dtype(x.dtype, [&]<class T>(T) HWY_ATTR {
-          body(head - kv_heads.begin, in_place<T>(x, head, block), size);
-        });
+  HWY_INLINE void for_each_head(const SequenceHeads& x, Span block, Span heads, Rows<float> buffer,
+                                const Body& body) const {
+    for (int64_t head = heads.begin; head < heads.end; ++head) {
+      const int64_t row = (head - heads.begin) * x_.rows;
+      if (has_whole_vectors(x)) {
+        visit_float_dtype(x.dtype,
+                          [&]<class T>(T) HWY_ATTR { body(row, in_place<T>(x, block, head)); });
       } else {
-        body(head - kv_heads.begin, staged(x, head, block, size, buffer), whole_vectors(size));
+        body(row, staged(x, block, {head, head + 1}, buffer));
       }
     }
   }
-
-  const Operands& operands_;
-  const AttentionArgs& args_;
-  const Workspace& work_;
-  Softmax& softmax_;
 };
 
 }  // namespace jagged::kernels::cpu::HWY_NAMESPACE

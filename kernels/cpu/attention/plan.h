@@ -19,9 +19,17 @@ inline constexpr int64_t kRowQuantum = 48;
 
 inline constexpr Span kEverything{0, kUnbounded};
 
-// Whether a sequence runs on the kernel for few rows, whose lanes run along the head.
-constexpr bool is_narrow(int64_t rows, int64_t keys) {
-  return rows <= 4 || (rows <= 16 && keys >= 16 * rows);
+// The most rows, and the most keys, of a sequence that runs on the kernel for short ones.
+inline constexpr int64_t kShortLength = 48;
+static_assert(kShortLength <= kRowQuantum,
+              "only the wide kernel takes a part of a sequence's rows");
+
+enum class Kernel : uint8_t { narrow, short_sequence, wide };
+
+constexpr Kernel kernel_for(int64_t rows, int64_t keys) {
+  if (rows <= 4 || (rows <= 16 && keys > kShortLength)) return Kernel::narrow;
+  return rows <= kShortLength && keys >= 1 && keys <= kShortLength ? Kernel::short_sequence
+                                                                   : Kernel::wide;
 }
 
 // Either some whole sequences, or a part of one.

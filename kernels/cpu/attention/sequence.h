@@ -14,7 +14,8 @@ struct SequenceHeads {
         dtype(x.rows.dtype),
         token_stride(x.rows.strides[0]),
         head_stride(x.rows.strides[1]),
-        feature_stride(x.rows.sizes[2] == 1 ? 1 : x.rows.strides[2]) {}
+        feature_stride(x.rows.sizes[2] == 1 ? 1 : x.rows.strides[2]),
+        size(x.rows.sizes[2]) {}
 
   template <class T>
   T* at(int64_t token, int64_t head) const {
@@ -26,6 +27,7 @@ struct SequenceHeads {
   int64_t token_stride = 0;
   int64_t head_stride = 0;
   int64_t feature_stride = 1;
+  int64_t size = 0;
 };
 
 struct SequenceOutput {
@@ -36,6 +38,23 @@ struct SequenceOutput {
   SequenceHeads values;
   // Not wanted if its data is null.
   SequenceHeads lse;
+};
+
+// One sequence of a task.
+struct Operands {
+  SequenceHeads query;
+  SequenceHeads key;
+  SequenceHeads value;
+  SequenceOutput output;
+  int64_t queries;
+  int64_t group;
+  int64_t rows;
+  // Where the first query stands among the keys.
+  int64_t first_position;
+  // Those that the sequence has and the task covers.
+  Span keys;
+  // One per query head, or null.
+  const float* sinks;
 };
 
 }  // namespace jagged::kernels::cpu

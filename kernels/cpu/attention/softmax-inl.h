@@ -9,10 +9,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/cpu/attention/products-inl.h"
+#include "kernels/cpu/attention/lookahead.h"
 #include "kernels/cpu/attention/sequence.h"
 #include "kernels/cpu/attention/workspace.h"
 #include "kernels/cpu/math-inl.h"
+#include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
@@ -21,33 +22,38 @@ namespace jagged::kernels::cpu::HWY_NAMESPACE {
 // exponential is a power of two.
 class Softmax {
  public:
-  Softmax(const AttentionArgs& args, const Workspace& work, int64_t sequence, bool with_sinks)
+  Softmax(const AttentionArgs& args, const Workspace& work, const Operands& operands)
       : args_(args),
         work_(work),
-        sinks_(with_sinks ? args.sinks : nullptr),
-        first_position_(args.visibility.first_position(args.query_lengths.lengths[sequence],
-                                                       args.key_lengths.lengths[sequence])) {}
+        sinks_(operands.sinks),
+        first_position_(operands.first_position) {}
 
-  // Lays out `rows` of each of `kv_heads` neighbouring KV heads.
-  void list_rows(int64_t kv_heads, Span rows) {
+  // Lays out `rows` of each of `kv_heads` neighbouring KV heads, `pitch` rows apart. Spare rows
+  // repeat the last real one, so that their lanes compute with ordinary numbers.
+  void list_rows(int64_t kv_heads, Span rows, int64_t pitch) {
     const int64_t group = args_.group();
-    count_ = 0;
-    for (int64_t kv_head = 0; kv_head < kv_heads; ++kv_head) {
-      int64_t token = rows.begin / group;
-      int64_t head = rows.begin % group;
-      for (int64_t row = rows.begin; row < rows.end; ++row, ++count_) {
-        work_.token[count_] = token;
-        work_.head[count_] = kv_head * group + head;
-        if (++head == group) {
-          head = 0;
-          ++token;
-        }
+    int64_t* HWY_RESTRICT tokens = work_.token;
+    int64_t* HWY_RESTRICT heads = work_.head;
+    int64_t token = rows.begin / group;
+    int64_t head = rows.begin % group;
+    for (int64_t row = 0; row < pitch; ++row) {
+      tokens[row] = token;
+      heads[row] = head;
+      if (row + 1 < rows.size() && ++head == group) {
+        head = 0;
+        ++token;
       }
     }
-    // Spare lanes repeat the last row, so that they compute with ordinary numbers.
-    for (int64_t row = count_; row < whole_vectors(count_); ++row) {
-      work_.token[row] = work_.token[count_ - 1];
-      work_.head[row] = work_.head[count_ - 1];
+    count_ = kv_heads * pitch;
+    for (int64_t kv_head = 1; kv_head < kv_heads; ++kv_head) {
+      for (int64_t row = 0; row < pitch; ++row) {
+        tokens[kv_head * pitch + row] = tokens[row];
+        heads[kv_head * pitch + row] = heads[row] + kv_head * group;
+      }
+    }
+    for (int64_t row = count_; row % kLanes != 0; ++row) {
+      tokens[row] = tokens[count_ - 1];
+      heads[row] = heads[count_ - 1];
     }
   }
 
@@ -72,38 +78,56 @@ class Softmax {
   }
 
   // Turns the scores of `rows` on `keys` into weights, and sets each row's rescale factor.
-  HWY_NOINLINE void update(Span rows, Span keys, Rows<float> scores) const {
+  HWY_NOINLINE void update(Span rows, Span keys, Rows<float> scores, Lookahead& lookahead) const {
     const bool all_visible = position(rows.end - 1) - args_.visibility.left <= keys.begin &&
                              position(rows.begin) + args_.visibility.right >= keys.end - 1;
-    for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
-      const Rows<float> column = scores.from(0, row - rows.begin);
-      if (args_.softcap > 0) cap(keys, column);
-      if (args_.alibi_slopes != nullptr) add_alibi(row, keys, column);
-      if (!all_visible) mask(row, keys, column);
-      exponentiate(row, keys.size(), column);
+    if (args_.softcap > 0 || args_.alibi_slopes != nullptr || !all_visible) {
+      for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
+        const Rows<float> column = scores.from(0, row - rows.begin);
+        if (args_.softcap > 0) cap(keys, column);
+        if (args_.alibi_slopes != nullptr) add_alibi(row, keys, column);
+        if (!all_visible) mask(row, keys, column);
+      }
     }
+    in_steps<4>(
+        whole_vectors(rows.size()) / kLanes, [&](int64_t first, auto count) JAGGED_INLINE {
+          exponentiate<decltype(count)::value>(rows.begin + first * kLanes, keys.size(),
+                                               scores.from(0, first * kLanes), lookahead);
+        });
   }
 
-  // Divides the sums by the denominators and writes them out.
-  HWY_NOINLINE void finish(const SequenceOutput& output) const {
-    for (int64_t row = 0; row < count_; row += kLanes) {
-      const Vec denominator = load(work_.denominator + row);
+  // What each row's sums must be multiplied by at the end. No update may follow.
+  const float* normalizers() const {
+    float* normalizers = work_.rescale;
+    const float* denominators = work_.denominator;
+    for (int64_t row = 0, rows = count_; row < rows; row += kLanes) {
+      const Vec denominator = load(denominators + row);
       store(hn::IfThenZeroElse(hn::Eq(denominator, splat(0)), hn::Div(splat(1), denominator)),
-            work_.rescale + row);
+            normalizers + row);
     }
+    return normalizers;
+  }
+
+  // Writes the normalized sums, and the log-sum-exp if it is wanted.
+  HWY_NOINLINE void finish(const SequenceOutput& output) const {
+    const float* factors = normalizers();
     visit_float_dtype(output.values.dtype, [&]<class T>(T) HWY_ATTR {
       // Copies: the vector stores below could alias anything that is read through a pointer.
       const SequenceHeads to = output.values;
       const Workspace work = work_;
       const int64_t size = args_.value_size();
       for (int64_t row = 0, rows = count_, first_head = first_head_; row < rows; ++row) {
-        write_row(work.sums + row * work.value_pitch, work.rescale[row], size,
+        write_row(work.sums + row * work.value_pitch, factors[row], size,
                   to.at<T>(work.token[row], first_head + work.head[row]), to.feature_stride);
       }
     });
-    if (output.lse.data == nullptr) return;
+    write_lse(output.lse);
+  }
+
+  void write_lse(const SequenceHeads& lse) const {
+    if (lse.data == nullptr) return;
     for (int64_t row = 0; row < count_; ++row) {
-      *output.lse.at<float>(token(row), head(row)) =
+      *lse.at<float>(token(row), head(row)) =
           static_cast<float>(work_.max[row] / kLog2E + std::log(work_.denominator[row]));
     }
   }
@@ -153,30 +177,49 @@ class Softmax {
     }
   }
 
-  HWY_INLINE void exponentiate(int64_t row, int64_t key_count, Rows<float> column) const {
-    // Max may drop a NaN score, but the score itself still reaches the denominator.
-    const Vec old_max = load(work_.max + row);
-    Vec even = old_max;
-    Vec odd = load(column[key_count - 1]);
-    for (int64_t key = 0; key + 1 < key_count; key += 2) {
-      even = hn::Max(load(column[key]), even);
-      odd = hn::Max(load(column[key + 1]), odd);
-    }
-    const Vec max = hn::Max(odd, even);
-    // A row that has seen no key yet must not compute -inf - -inf.
-    const Vec base = hn::IfThenZeroElse(hn::Eq(max, splat(-INFINITY)), max);
+  template <int kColumns>
+  HWY_INLINE void exponentiate(int64_t row, int64_t key_count, Rows<float> scores,
+                               Lookahead& lookahead) const {
+    const auto each = [](const auto& body) JAGGED_INLINE { unrolled<kColumns>(body); };
+    float* const maxima = work_.max + row;
+    float* const rescales = work_.rescale + row;
+    float* const denominators = work_.denominator + row;
 
-    Vec sum = splat(0);
-#pragma GCC unroll 2
+    // Max may drop a NaN score, but the score itself still reaches the denominator.
+    Vec max[kColumns];
+    each([&](int c) JAGGED_INLINE { max[c] = load(maxima + c * kLanes); });
     for (int64_t key = 0; key < key_count; ++key) {
-      const Vec weight = exp2_nonpositive(hn::Sub(load(column[key]), base));
-      store(weight, column[key]);
-      sum = hn::Add(sum, weight);
+      each([&](int c) JAGGED_INLINE { max[c] = hn::Max(max[c], load(scores[key] + c * kLanes)); });
     }
-    const Vec rescale = exp2_nonpositive(hn::Sub(old_max, base));
-    store(max, work_.max + row);
-    store(rescale, work_.rescale + row);
-    store(hn::MulAdd(load(work_.denominator + row), rescale, sum), work_.denominator + row);
+
+    Vec x[kColumns];
+    Vec sum[kColumns];
+    each([&](int c) JAGGED_INLINE {
+      x[c] = load(maxima + c * kLanes);
+      store(max[c], maxima + c * kLanes);
+      // A row that has seen no key yet must not compute -inf - -inf.
+      max[c] = hn::IfThenZeroElse(hn::Eq(max[c], splat(-INFINITY)), max[c]);
+      x[c] = hn::Sub(x[c], max[c]);
+    });
+    exp2_nonpositive(x);
+    each([&](int c) JAGGED_INLINE {
+      store(x[c], rescales + c * kLanes);
+      sum[c] = splat(0);
+    });
+
+    lookahead.step();
+    for (int64_t key = 0; key < key_count; ++key) {
+      each([&](int c) JAGGED_INLINE { x[c] = hn::Sub(load(scores[key] + c * kLanes), max[c]); });
+      exp2_nonpositive(x);
+      each([&](int c) JAGGED_INLINE {
+        store(x[c], scores[key] + c * kLanes);
+        sum[c] = hn::Add(sum[c], x[c]);
+      });
+    }
+    each([&](int c) JAGGED_INLINE {
+      float* denominator = denominators + c * kLanes;
+      store(hn::MulAdd(load(denominator), load(rescales + c * kLanes), sum[c]), denominator);
+    });
   }
 
   const AttentionArgs& args_;

@@ -11,6 +11,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/attention/narrow-inl.h"
+#include "kernels/cpu/attention/short-inl.h"
 #include "kernels/cpu/attention/wide-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,23 +19,41 @@ namespace jagged::kernels::cpu::HWY_NAMESPACE {
 
 void run_task(const AttentionArgs& args, const AttentionTask& task, const AttentionOutput& partials,
               const Workspace& workspace) {
+  const int64_t group = args.group();
+  const auto kernel = [&](int64_t sequence) {
+    return kernel_for(args.query_lengths.lengths[sequence] * group,
+                      args.key_lengths.lengths[sequence]);
+  };
+  const auto operands = [&](int64_t sequence) {
+    const int64_t queries = args.query_lengths.lengths[sequence];
+    const int64_t keys = args.key_lengths.lengths[sequence];
+    return Operands{.query = {args.query, sequence},
+                    .key = {args.key, sequence},
+                    .value = {args.value, sequence},
+                    .output = task.partial < 0 ? SequenceOutput(args.output, sequence)
+                                               : SequenceOutput(partials, task.partial),
+                    .queries = queries,
+                    .group = group,
+                    .rows = queries * group,
+                    .first_position = args.visibility.first_position(queries, keys),
+                    .keys = task.keys.within({0, keys}),
+                    .sinks = task.with_sinks ? args.sinks : nullptr};
+  };
+
   for (int64_t sequence = task.sequences.begin; sequence < task.sequences.end; ++sequence) {
-    const Span rows{0, args.query_lengths.lengths[sequence] * args.group()};
-    const Span keys{0, args.key_lengths.lengths[sequence]};
-    if (rows.empty()) continue;
-    const Operands operands{.args = args,
-                            .work = workspace,
-                            .query = {args.query, sequence},
-                            .key = {args.key, sequence},
-                            .value = {args.value, sequence},
-                            .output = task.partial < 0 ? SequenceOutput(args.output, sequence)
-                                                       : SequenceOutput(partials, task.partial),
-                            .keys = keys.within(task.keys)};
-    Softmax softmax(args, workspace, sequence, task.with_sinks);
-    if (is_narrow(rows.size(), keys.size())) {
-      NarrowKernel(operands, softmax).run(task.kv_heads, rows);
-    } else {
-      WideKernel(operands, softmax).run(task.kv_heads, rows.within(task.rows));
+    const Operands x = operands(sequence);
+    if (x.rows == 0) continue;
+    switch (kernel(sequence)) {
+      case Kernel::narrow: NarrowKernel(args, workspace, x).run(task.kv_heads); break;
+      case Kernel::wide:
+        WideKernel(args, workspace, x).run(task.kv_heads, task.rows.within({0, x.rows}));
+        break;
+      case Kernel::short_sequence: {
+        const bool continues =
+            sequence + 1 < task.sequences.end && kernel(sequence + 1) == Kernel::short_sequence;
+        const Operands next = operands(sequence + (continues ? 1 : 0));
+        ShortKernel(args, workspace, x).run(task.kv_heads, continues ? &next : nullptr);
+      }
     }
   }
 }

@@ -6,108 +6,91 @@
 #define JAGGED_CPU_ATTENTION_WIDE_INL_H
 #endif
 
-#include "kernels/cpu/attention/operands-inl.h"
+#include "kernels/cpu/attention/sequence_kernel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
 
 static_assert(kRowQuantum % kTileRows == 0);
 
-class WideKernel {
+class WideKernel : SequenceKernel {
  public:
-  WideKernel(const Operands& operands, Softmax& softmax)
-      : operands_(operands), args_(operands.args), work_(operands.work), softmax_(softmax) {}
+  using SequenceKernel::SequenceKernel;
 
   void run(Span kv_heads, Span rows) {
     for (int64_t first = rows.begin; first < rows.end; first += work_.rows) {
-      softmax_.list_rows(1, rows.within({first, first + work_.rows}));
-      for (int64_t head = kv_heads.begin; head < kv_heads.end; ++head) attend(head);
+      const Span some = rows.within({first, first + work_.rows});
+      softmax_.list_rows(1, some, some.size());
+      for (int64_t head = kv_heads.begin; head < kv_heads.end; ++head) {
+        attend({head, head + 1}, kv_heads.within({head + 1, head + 2}));
+      }
     }
   }
 
  private:
-  void attend(int64_t kv_head) {
-    softmax_.start(kv_head * args_.group());
-    for_each_tile([&](Span tile) HWY_ATTR {
-      transpose_queries(tile);
-      if (visible(tile).empty()) clear_sums(operands_, tile);
+  void attend(Span head, Span next_head) {
+    const Span rows{0, softmax_.count()};
+    softmax_.start(query_heads(head).begin);
+    for_each_block(rows, kTileRows, [&](Span tile) HWY_ATTR {
+      transpose_queries(tile, 1, 0, queries(tile));
+      if (visible(tile).empty()) clear_sums(tile);
     });
 
-    for_each_block<kWideKeyBlock>(visible({0, softmax_.count()}), [&](Span block) HWY_ATTR {
-      const auto keys =
-          fetch(operands_.key, kv_head, block, args_.head_size(), {work_.keys, work_.key_pitch});
-      const auto values = fetch(operands_.value, kv_head, block, args_.value_size(),
-                                {work_.values, work_.value_pitch});
-      for_each_tile([&](Span tile) HWY_ATTR {
-        const Span all = visible(tile);
-        const Span seen = all.within(block);
+    for_each_block(visible(rows), kWideKeyBlock, [&](Span block) HWY_ATTR {
+      const Rows<const float> keys = fetch(x_.key, block, head, key_buffer());
+      const Rows<const float> values = fetch(x_.value, block, head, value_buffer());
+      look_past(block, head, next_head);
+      for_each_block(rows, kTileRows, [&](Span tile) HWY_ATTR {
+        const Span seen = visible(tile).within(block);
         if (seen.empty()) return;
         const int64_t skipped = seen.begin - block.begin;
-        score_tile(queries(tile), tile.size(), keys.from(skipped), seen.size(), args_.head_size(),
-                   work_.scores);
-        softmax_.update(tile, seen, {work_.scores, kTileRows});
-        add_weighted_values({work_.scores, kTileRows}, tile.size(), values.from(skipped),
-                            seen.size(), whole_vectors(args_.value_size()),
-                            seen.begin == all.begin ? nullptr : work_.rescale + tile.begin,
-                            operands_.sums().from(tile.begin));
+        attend_tile(tile, seen, keys.from(skipped), values.from(skipped));
       });
     });
-    softmax_.finish(operands_.output);
+    softmax_.finish(x_.output);
   }
 
-  template <class Body>
-  HWY_INLINE void for_each_tile(const Body& body) const {
-    const int64_t rows = softmax_.count();
-    for (int64_t row = 0; row < rows; row += kTileRows)
-      body(Span{row, std::min(row + kTileRows, rows)});
+  void attend_tile(Span tile, Span seen, Rows<const float> keys, Rows<const float> values) {
+    const Rows<float> scores{work_.scores, kTileRows};
+    const bool is_first = seen.begin == visible(tile).begin;
+    score_across_lanes({1, tile.size(), seen.size(), x_.key.size}, queries(tile), 0, keys, scores,
+                       lookahead_);
+    softmax_.update(tile, seen, scores, lookahead_);
+    add_weighted_values({1, tile.size(), seen.size(), whole_vectors(x_.value.size)}, scores, values,
+                        is_first ? nullptr : work_.rescale + tile.begin, sums().from(tile.begin),
+                        lookahead_);
   }
-
-  Span visible(Span rows) const { return softmax_.visible(rows).within(operands_.keys); }
 
   float* queries(Span tile) const {
-    return work_.queries + tile.begin * ((args_.head_size() + 3) / 4 * 4);
+    return work_.queries + tile.begin / kTileRows * transposed_size();
   }
 
   // Rows that lie a power of two apart evict each other from the cache, so a block that several
   // tiles will read is copied first.
-  Rows<const float> fetch(const SequenceHeads& x, int64_t head, Span block, int64_t size,
-                          Rows<float> buffer) const {
-    if (softmax_.count() <= kRowQuantum && x.dtype == DType::float32 &&
-        has_whole_vectors(x, size)) {
-      return in_place<float>(x, head, block);
-    }
-    return staged(x, head, block, size, buffer);
+  Rows<const float> fetch(const SequenceHeads& x, Span block, Span head, Rows<float> buffer) const {
+    return softmax_.count() <= kRowQuantum && is_plain_float(x)
+               ? in_place<float>(x, block, head.begin)
+               : staged(x, block, head, buffer);
   }
 
-  // Scales a tile's queries and stores them as [feature][row].
-  HWY_NOINLINE void transpose_queries(Span tile) const {
-    const SequenceHeads& query = operands_.query;
-    const int64_t size = args_.head_size();
-    const Vec scale = splat(operands_.query_scale());
-    const bool direct =
-        query.dtype == DType::float32 && has_whole_vectors(query, size) && size % 4 == 0;
-    // No keys are staged yet, so their buffer is free.
-    const Rows<float> buffer{work_.keys, work_.key_pitch};
-    for (int64_t first = tile.begin; first < tile.end; first += kLanes) {
-      if (!direct) stage_queries(operands_, softmax_, {first, first + kLanes}, buffer);
-      const float* rows[kLanes];
-      for (int64_t i = 0; i < kLanes; ++i) {
-        rows[i] = direct ? query.at<float>(softmax_.token(first + i), softmax_.head(first + i))
-                         : buffer[i];
-      }
-      const Rows<float> to{queries(tile) + (first - tile.begin), kTileRows};
-      for (int64_t feature = 0; feature < size; feature += 4) {
-        Vec columns[4];
-        load_four_columns(rows, feature, columns);
-        for (int i = 0; i < 4; ++i) store(hn::Mul(columns[i], scale), to[feature + i]);
-      }
+  // Queues the next block; after the last, the output and what the next head starts with.
+  void look_past(Span block, Span head, Span next_head) {
+    const int64_t rows = softmax_.count();
+    const Span keys = visible({0, rows});
+    lookahead_.clear();
+    if (block.end == keys.end) {
+      const Span tokens{softmax_.token(0), softmax_.token(rows - 1) + 1};
+      lookahead_.add(x_.output.values, tokens, query_heads(head));
+      lookahead_.add(x_.query, tokens, query_heads(next_head));
+      block.end = keys.begin;
+      head = next_head;
     }
+    const Span next = keys.within({block.end, block.end + kWideKeyBlock});
+    lookahead_.add(x_.key, next, head);
+    lookahead_.add(x_.value, next, head);
+lookahead_.spread_over(lane_tiles({1, rows, block.size(), 0}) +
+                       value_tiles({1, rows, 0, x_.value.size}));
   }
-
-  const Operands& operands_;
-  const AttentionArgs& args_;
-  const Workspace& work_;
-  Softmax& softmax_;
 };
 
 }  // namespace jagged::kernels::cpu::HWY_NAMESPACE

@@ -27,9 +27,10 @@ struct Workspace {
       bytes += count * static_cast<int64_t>(sizeof(T));
     };
     take(queries, rows * key_pitch);
+    take(staged_queries, kMostLanes * key_pitch);
     take(keys, kWideKeyBlock * key_pitch);
     take(values, kWideKeyBlock * value_pitch);
-    take(scores, std::max(kWideKeyBlock * kRowQuantum, kNarrowKeyBlock * rows));
+    take(scores, std::max(kWideKeyBlock * kShortLength, kNarrowKeyBlock * rows));
     take(sums, rows * value_pitch);
     for (float** array : {&max, &denominator, &rescale}) take(*array, rows);
     for (int64_t** array : {&token, &head}) take(*array, rows);
@@ -43,6 +44,8 @@ struct Workspace {
   int64_t bytes = 0;
 
   float* queries = nullptr;
+  // One vector's worth of rows, on their way to being transposed.
+  float* staged_queries = nullptr;
   float* keys = nullptr;
   float* values = nullptr;
   float* scores = nullptr;
@@ -57,6 +60,7 @@ struct Workspace {
   int64_t* head = nullptr;
 
  private:
+  static constexpr int64_t kMostLanes = 16;
   // Queries and sums together stay within half of a 512 KiB L2 cache.
   static constexpr int64_t kRowFloats = 48 << 10;
 

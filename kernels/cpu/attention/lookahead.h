@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cpu/attention/sequence.h"
+
+namespace jagged::kernels::cpu {
+
+// Prefetches what a kernel needs next, a few cache lines between one tile and the next. The
+// hardware does not follow a head from token to token, and a burst of requests would stall the
+// arithmetic that is meant to hide them.
+class Lookahead {
+ public:
+  void clear() {
+    current_ = 0;
+    count_ = 0;
+    offset_ = 0;
+    pieces_ = 0;
+  }
+
+  // Queues some heads of some tokens, if they are one piece of memory in each token.
+  void add(const SequenceHeads& x, Span tokens, Span heads) {
+    if (tokens.empty() || heads.empty() || x.feature_stride != 1) return;
+    if (heads.size() > 1 && x.head_stride != x.size) return;
+    const int64_t bytes = element_size(x.dtype);
+    const int64_t first = (tokens.begin * x.token_stride + heads.begin * x.head_stride) * bytes;
+    // A row that starts inside a line shares that line with the head before it.
+    const Region region{reinterpret_cast<uintptr_t>(x.data + first) + kLine - 1,
+                        x.token_stride * bytes, heads.size() * x.size * bytes, tokens.size()};
+    regions_[count_++] = region;
+    pieces_ += region.rows * ((region.row_bytes + kPiece - 1) / kPiece);
+  }
+
+  // Paces the queue to empty in about `steps` calls of step().
+  void spread_over(int64_t steps) { pieces_per_step_ = pieces_ / steps + 1; }
+
+  [[gnu::always_inline]] void step() {
+    if (current_ == count_) return;
+    Region& region = regions_[current_];
+    uintptr_t row = region.row;
+    int64_t offset = offset_;
+    for (int64_t left = pieces_per_step_; left > 0; --left) {
+      for (int64_t line = 0; line < kPiece; line += kLine) {
+        __builtin_prefetch(reinterpret_cast<const void*>(row + offset + line));
+      }
+      offset += kPiece;
+      if (offset < region.row_bytes) continue;
+      offset = 0;
+      row += region.pitch;
+      if (--region.rows == 0) {
+        ++current_;
+        break;
+      }
+    }
+    region.row = row;
+    offset_ = offset;
+  }
+
+ private:
+  static constexpr int64_t kLine = 64;
+  static constexpr int64_t kPiece = 4 * kLine;
+
+  struct Region {
+    // Not a pointer, since it may pass the end of the tensor.
+    uintptr_t row;
+    int64_t pitch;
+    int64_t row_bytes;
+    int64_t rows;
+  };
+
+  // Queries, keys, values and output.
+  std::array<Region, 4> regions_ = {};
+  int current_ = 0;
+  int count_ = 0;
+  int64_t offset_ = 0;
+  int64_t pieces_ = 0;
+  int64_t pieces_per_step_ = 1;
+};
+
+}  // namespace jagged::kernels::cpu

@@ -1,0 +1,118 @@
+// Attention within a short sequence. One head is too little work to hide the set-up of each step,
+// so several go through every step together; and one block holds all keys, so the weighted values
+// go straight to the output.
+#if defined(JAGGED_CPU_ATTENTION_SHORT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef JAGGED_CPU_ATTENTION_SHORT_INL_H
+#undef JAGGED_CPU_ATTENTION_SHORT_INL_H
+#else
+#define JAGGED_CPU_ATTENTION_SHORT_INL_H
+#endif
+
+#include <algorithm>
+
+#include "kernels/cpu/attention/sequence_kernel-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace jagged::kernels::cpu::HWY_NAMESPACE {
+
+class ShortKernel : SequenceKernel {
+ public:
+  using SequenceKernel::SequenceKernel;
+
+  // `next` is the sequence that this worker takes next, if it is known.
+  void run(Span kv_heads, const Operands* next) {
+    const int64_t step = heads_together(x_);
+    for (int64_t first = kv_heads.begin; first < kv_heads.end; first += step) {
+      const Span heads = kv_heads.within({first, first + step});
+      if (softmax_.count() != heads.size() * pitch())
+        softmax_.list_rows(heads.size(), {0, x_.rows}, pitch());
+      lookahead_.clear();
+      if (heads.end < kv_heads.end) {
+        look_at(x_, kv_heads.within({heads.end, heads.end + step}));
+      } else if (next != nullptr) {
+        look_at(*next, kv_heads.within({0, heads_together(*next)}));
+      }
+lookahead_.spread_over(lane_tiles({heads.size(), x_.rows, x_.keys.size(), 0}) +
+                         value_tiles({heads.size(), x_.rows, 0, x_.value.size}));
+      attend(heads);
+    }
+  }
+
+ private:
+  // Rows in flight for each head.
+  int64_t pitch() const { return whole_vectors(x_.rows); }
+
+  int64_t heads_together(const Operands& x) const {
+    // Few enough that these heads and the next fit in the L1 cache together.
+    constexpr int64_t kFeatures = 64;
+    const int64_t fitting = std::min(
+        {work_.rows / std::max(whole_vectors(x.rows), kTileRows), kWideKeyBlock / x.keys.size()});
+    return std::clamp<int64_t>((kFeatures + x.key.size - 1) / x.key.size, 1, fitting);
+  }
+
+  void look_at(const Operands& x, Span heads) {
+    const Span tokens{0, x.queries};
+    lookahead_.add(x.query, tokens, query_heads(heads));
+    lookahead_.add(x.key, x.keys, heads);
+    lookahead_.add(x.value, x.keys, heads);
+    lookahead_.add(x.output.values, tokens, query_heads(heads));
+  }
+
+  void attend(Span heads) {
+    const int64_t count = heads.size();
+    const Rows<float> scores{work_.scores, softmax_.count(), pitch()};
+    softmax_.start(query_heads(heads).begin);
+    const Rows<const float> keys = fetch(x_.key, heads, key_buffer());
+    for_each_block({0, x_.rows}, kTileRows, [&](Span tile) HWY_ATTR {
+      transpose_queries(tile, count, pitch(), work_.queries);
+      score_across_lanes({count, tile.size(), x_.keys.size(), x_.key.size}, work_.queries,
+                         transposed_size(), keys, scores.from(0, tile.begin), lookahead_);
+    });
+    softmax_.update({0, softmax_.count()}, x_.keys, scores, lookahead_);
+
+    const Product weighing{count, x_.rows, x_.keys.size(), whole_vectors(x_.value.size)};
+    const Rows<const float> values = fetch(x_.value, heads, value_buffer());
+    if (has_whole_vectors(x_.output.values)) {
+      visit_float_dtype(x_.output.values.dtype,
+                        [&]<class T>(T) HWY_ATTR { write_output<T>(weighing, scores, values); });
+      softmax_.write_lse(x_.output.lse);
+      return;
+    }
+    for (int64_t head = 0; head < count; ++head) {
+      add_weighted_values({1, pitch(), weighing.keys, weighing.features}, scores.of_head(head),
+                          values.of_head(head), nullptr, sums().from(head * pitch()), lookahead_);
+    }
+    softmax_.finish(x_.output);
+  }
+
+  Rows<const float> fetch(const SequenceHeads& x, Span heads, Rows<float> buffer) const {
+    return is_plain_float(x) ? in_place<float>(x, x_.keys, heads.begin)
+                             : staged(x, x_.keys, heads, buffer);
+  }
+
+  template <class T>
+  HWY_NOINLINE void write_output(Product size, Rows<const float> weights,
+                                 Rows<const float> values) {
+    const float* normalizers = softmax_.normalizers();
+    const SequenceHeads& output = x_.output.values;
+    T* rows[kShortLength];
+    for (int64_t row = 0; row < size.rows; ++row)
+      rows[row] = output.at<T>(softmax_.token(row), softmax_.head(row));
+    const int64_t head_stride = x_.group * output.head_stride;
+    const int64_t rows_per_head = pitch();
+    weigh_values(size, weights, values, lookahead_,
+                 [&](int64_t head, int64_t row, int64_t i, auto& tile) JAGGED_INLINE {
+                   const float* factors = normalizers + head * rows_per_head + row;
+                   tile.for_each([&](int m, int, Vec& sum)
+                                     JAGGED_INLINE { sum = hn::Mul(sum, splat(factors[m])); });
+                   tile.for_each([&](int m, int v, Vec& sum) JAGGED_INLINE {
+                     store(sum, rows[row + m] + head * head_stride + i + v * kLanes);
+                   });
+                 });
+  }
+};
+
+}  // namespace jagged::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

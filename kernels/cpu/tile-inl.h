@@ -1,0 +1,90 @@
+// A matrix product on a tile that stays in registers, and the loops that pick its size.
+#if defined(JAGGED_CPU_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef JAGGED_CPU_TILE_INL_H
+#undef JAGGED_CPU_TILE_INL_H
+#else
+#define JAGGED_CPU_TILE_INL_H
+#endif
+
+#include <algorithm>
+#include <type_traits>
+
+#include "kernels/cpu/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace jagged::kernels::cpu::HWY_NAMESPACE {
+
+#if HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
+inline constexpr int kAccumulators = 24;  // of 32 registers
+#else
+inline constexpr int kAccumulators = 12;  // of 16
+#endif
+
+// A matrix whose rows are contiguous, or one for each of several heads.
+template <class T>
+struct Rows {
+  T* data;
+  int64_t pitch;
+  int64_t head_stride = 0;
+
+  T* operator[](int64_t row) const { return data + row * pitch; }
+  Rows from(int64_t row, int64_t column = 0) const {
+    return {(*this)[row] + column, pitch, head_stride};
+  }
+  Rows of_head(int64_t head) const { return {data + head * head_stride, pitch, head_stride}; }
+  operator Rows<const T>() const requires(!std::is_const_v<T>) {
+    return {data, pitch, head_stride};
+  }
+};
+
+// Calls body(std::integral_constant<int, count>{}), for a count from 1 to kMost.
+template <int kMost, class Body>
+HWY_INLINE void with_constant(int64_t count, const Body& body) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return with_constant<kMost - 1>(count, body);
+  }
+  body(std::integral_constant<int, kMost>{});
+}
+
+// Covers 0 to `count` with calls of body(first, size), where size is a constant up to kMost. The
+// last two steps are even, since a tile of few rows waits on the latency of its multiply-adds.
+template <int kMost, class Body>
+HWY_INLINE void in_steps(int64_t count, const Body& body) {
+  for (int64_t first = 0; first < count;) {
+    const int64_t left = count - first;
+    const int64_t step = left <= kMost ? left : std::min<int64_t>((left + 1) / 2, kMost);
+    with_constant<kMost>(step, [&](auto size) JAGGED_INLINE { body(first, size); });
+    first += step;
+  }
+}
+
+// sums[m][n] = the sum over k of a[m * a_row + k * a_step] * b[k][n], with n across the lanes.
+template <int kRows, int kVectors>
+struct Tile {
+  template <class T>
+  HWY_INLINE Tile(const float* a, int64_t a_row, int64_t a_step, Rows<const T> b, int64_t depth) {
+    for_each([&](int, int, Vec& sum) JAGGED_INLINE { sum = splat(0); });
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < depth; ++k) {
+      Vec row[kVectors];
+      unrolled<kVectors>([&](int v) JAGGED_INLINE { row[v] = load(b[k] + v * kLanes); });
+      for_each([&](int m, int v, Vec& sum) JAGGED_INLINE {
+        sum = hn::MulAdd(splat(a[m * a_row + k * a_step]), row[v], sum);
+      });
+    }
+  }
+
+  template <class Body>
+  HWY_INLINE void for_each(const Body& body) {
+    unrolled<kRows>([&](int m) JAGGED_INLINE {
+      unrolled<kVectors>([&](int v) JAGGED_INLINE { body(m, v, sums[m][v]); });
+    });
+  }
+
+  Vec sums[kRows][kVectors];
+};
+
+}  // namespace jagged::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
