@@ -78,18 +78,17 @@ class WideKernel : SequenceKernel {
     const int64_t rows = softmax_.count();
     const Span keys = visible({0, rows});
     lookahead_.clear();
-    if (block.end == keys.end) {
+    const bool is_last = block.end == keys.end;
+    if (is_last) {
       const Span tokens{softmax_.token(0), softmax_.token(rows - 1) + 1};
       lookahead_.add(x_.output.values, tokens, query_heads(head));
       lookahead_.add(x_.query, tokens, query_heads(next_head));
-      block.end = keys.begin;
-      head = next_head;
     }
-    const Span next = keys.within({block.end, block.end + kWideKeyBlock});
-    lookahead_.add(x_.key, next, head);
-    lookahead_.add(x_.value, next, head);
-lookahead_.spread_over(lane_tiles({1, rows, block.size(), 0}) +
-                       value_tiles({1, rows, 0, x_.value.size}));
+    const int64_t first = is_last ? keys.begin : block.end;
+    const Span next = keys.within({first, first + kWideKeyBlock});
+    lookahead_.add(x_.key, next, is_last ? next_head : head);
+    lookahead_.add(x_.value, next, is_last ? next_head : head);
+    lookahead_.spread_over(lane_tiles({1, rows, block.size(), 0}) + value_tiles({1, rows, 0, x_.value.size}));
   }
 };
 
