@@ -37,11 +37,14 @@ void attention(benchmark::State& state, const Workload& w, DType dtype, int thre
   const JaggedTensor query = random_batch(w.query_lengths(), w.heads, w.head_dim, dtype);
   const JaggedTensor key = random_batch(w.key_lengths, w.kv_heads, w.head_dim, dtype);
   const JaggedTensor value = random_batch(w.key_lengths, w.kv_heads, w.head_dim, dtype);
-  const auto run = [&] { return scaled_dot_product_attention(query, key, value, {.causal = w.causal}); };
+  const auto run = [&] {
+    return scaled_dot_product_attention(query, key, value, {.causal = w.causal});
+  };
   run();
   while (state.KeepRunning()) benchmark::DoNotOptimize(run());
   state.counters["GFLOP"] = billions_per_second(w.useful_flops());
-  state.counters["GB"] = billions_per_second(w.useful_elements() * static_cast<double>(element_size(dtype)));
+  state.counters["GB"] =
+      billions_per_second(w.useful_elements() * static_cast<double>(element_size(dtype)));
 }
 
 template <class Function>

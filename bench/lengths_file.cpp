@@ -36,7 +36,8 @@ std::string read_text(std::istream& file) {
   std::string piece(1 << 16, '\0');
   while (file.read(piece.data(), std::ssize(piece)).gcount() > 0) {
     text.append(piece, 0, file.gcount());
-    if (std::ssize(text) > kMaxFileBytes) throw std::runtime_error("the file is larger than 64 MiB");
+    if (std::ssize(text) > kMaxFileBytes)
+      throw std::runtime_error("the file is larger than 64 MiB");
   }
   if (text.find('\0') != std::string::npos) {
     throw std::runtime_error("the file is not UTF-8 text; save it as UTF-8");
@@ -97,7 +98,8 @@ int64_t length(const Line& line, std::string_view cell) {
 // A title or a header: it has words, and no cell begins like a number.
 bool is_heading(const Line& line) {
   return std::ranges::none_of(cells(line), [](std::string_view cell) {
-    return !cell.empty() && (std::isdigit(static_cast<unsigned char>(cell[0])) != 0 || number(cell));
+    return !cell.empty() &&
+           (std::isdigit(static_cast<unsigned char>(cell[0])) != 0 || number(cell));
   });
 }
 
@@ -107,7 +109,8 @@ size_t length_column(const Line& header) {
   for (size_t column = 0; column < names.size(); ++column) {
     std::string name(names[column]);
     for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-    if (name.ends_with("len") || name.find("length") != std::string::npos || name.ends_with("tokens")) {
+    if (name.ends_with("len") || name.find("length") != std::string::npos ||
+        name.ends_with("tokens")) {
       matches.push_back(column);
     }
   }
@@ -139,8 +142,8 @@ std::vector<int64_t> read_lengths(std::istream& file) {
   for (auto line = first; line != lines.end(); ++line) {
     const Cells row = cells(*line);
     if (row.size() <= column || row.size() > width) {
-      reject(*line, fmt::format("'{:.40}' has {} values, but line {} has {}", line->text, row.size(),
-                                first->number, width));
+      reject(*line, fmt::format("'{:.40}' has {} values, but line {} has {}", line->text,
+                                row.size(), first->number, width));
     }
     lengths.push_back(length(*line, row[column]));
   }

@@ -21,20 +21,34 @@ std::vector<int64_t> read_lengths_file(const std::string& path) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Measures attention, padding and construction. Google Benchmark's flags also apply, "
-               "such as --benchmark_filter=attention.");
+  CLI::App app(
+      "Measures attention, padding and construction. Google Benchmark's flags also apply, "
+      "such as --benchmark_filter=attention.");
   int threads = 2;
   bool print_workloads = false;
   std::string path;
   Workload custom{.name = "custom", .key_lengths = {}, .kv_heads = 0};
   const auto count = CLI::Range(1, 1024);
-  app.add_option("--threads", threads, "Threads for attention")->check(count)->capture_default_str();
+  app.add_option("--threads", threads, "Threads for attention")
+      ->check(count)
+      ->capture_default_str();
   app.add_flag("--print-workloads", print_workloads, "Print the workloads as JSON, and stop");
-  CLI::Option* lengths = app.add_option("--lengths", path, "Your own file of sequence lengths")->check(CLI::ExistingFile);
-  app.add_option("--heads", custom.heads, "Query heads")->check(count)->needs(lengths)->capture_default_str();
-  app.add_option("--kv-heads", custom.kv_heads, "KV heads; by default as many")->check(count)->needs(lengths);
-  app.add_option("--head-dim", custom.head_dim, "Head size")->check(CLI::Range(1, 256))->needs(lengths)->capture_default_str();
-  app.add_option("--queries", custom.queries, "Queries per sequence; by default all its tokens")->check(CLI::PositiveNumber)->needs(lengths);
+  CLI::Option* lengths = app.add_option("--lengths", path, "Your own file of sequence lengths")
+                             ->check(CLI::ExistingFile);
+  app.add_option("--heads", custom.heads, "Query heads")
+      ->check(count)
+      ->needs(lengths)
+      ->capture_default_str();
+  app.add_option("--kv-heads", custom.kv_heads, "KV heads; by default as many")
+      ->check(count)
+      ->needs(lengths);
+  app.add_option("--head-dim", custom.head_dim, "Head size")
+      ->check(CLI::Range(1, 256))
+      ->needs(lengths)
+      ->capture_default_str();
+  app.add_option("--queries", custom.queries, "Queries per sequence; by default all its tokens")
+      ->check(CLI::PositiveNumber)
+      ->needs(lengths);
   app.add_flag("--causal", custom.causal, "Use a causal mask")->needs(lengths);
 
   // Google Benchmark would answer --help itself, without our options.
@@ -44,7 +58,8 @@ int run(int argc, char** argv) {
   std::vector<Workload> workloads = standard_workloads();
   if (!path.empty()) {
     if (custom.kv_heads == 0) custom.kv_heads = custom.heads;
-    if (custom.heads % custom.kv_heads != 0) throw std::runtime_error("--kv-heads must divide --heads");
+    if (custom.heads % custom.kv_heads != 0)
+      throw std::runtime_error("--kv-heads must divide --heads");
     custom.key_lengths = read_lengths_file(path);
     workloads = {custom};
   }

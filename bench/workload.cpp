@@ -61,7 +61,8 @@ std::vector<Workload> standard_workloads() {
   std::vector<Workload> workloads;
   for (const auto& entry : file["workloads"]) {
     const auto& distribution = file["distributions"][entry["distribution"].get<std::string>()];
-    auto lengths = sample_lengths(file["percents"], distribution["quantiles"], entry["batch"]["cpu"]);
+    auto lengths =
+        sample_lengths(file["percents"], distribution["quantiles"], entry["batch"]["cpu"]);
     if (entry.contains("longest")) lengths[lengths.size() / 2] = entry["longest"];
     workloads.push_back({entry["name"], std::move(lengths), entry.value("queries", 0),
                          entry["heads"], entry["kv_heads"], entry["head_dim"], entry["causal"]});

@@ -35,12 +35,14 @@ void fill(T* to, int64_t count, T value) {
 
 // An ordinary store first reads the line that it is about to overwrite.
 template <class T>
-void stream_fill(const std::byte* from, int64_t /*from_stride*/, std::byte* to_bytes, int64_t /*to_stride*/, int64_t count) {
+void stream_fill(const std::byte* from, int64_t /*from_stride*/, std::byte* to_bytes,
+                 int64_t /*to_stride*/, int64_t count) {
   constexpr int64_t kLine = 64;
   constexpr int64_t kPerLine = kLine / sizeof(T);
   const T value = *reinterpret_cast<const T*>(from);
   T* to = reinterpret_cast<T*>(to_bytes);
-  const auto misalignment = static_cast<int64_t>(reinterpret_cast<uintptr_t>(to) % kLine / sizeof(T));
+  const auto misalignment =
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(to) % kLine / sizeof(T));
   int64_t done = std::min(count, (kPerLine - misalignment) % kPerLine);
   fill(to, done, value);
 
@@ -49,7 +51,8 @@ void stream_fill(const std::byte* from, int64_t /*from_stride*/, std::byte* to_b
   const auto words = std::bit_cast<std::array<uint32_t, kLine / 4>>(line);
   for (; done + kPerLine <= count; done += kPerLine) {
     unrolled<kLine / 4 / kLanes>([&](int v) JAGGED_INLINE {
-      hn::Stream(hn::LoadU(kBits, words.data() + v * kLanes), kBits, reinterpret_cast<uint32_t*>(to + done) + v * kLanes);
+      hn::Stream(hn::LoadU(kBits, words.data() + v * kLanes), kBits,
+                 reinterpret_cast<uint32_t*>(to + done) + v * kLanes);
     });
   }
   hwy::FlushStream();
@@ -106,7 +109,9 @@ HWY_EXPORT(find_streaming_fill);
 
 ConvertRun convert_run(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(find_run)(from, to); }
 
-ConvertRun streaming_fill_run(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_streaming_fill)(dtype); }
+ConvertRun streaming_fill_run(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_streaming_fill)(dtype);
+}
 
 }  // namespace jagged::kernels::cpu
 #endif

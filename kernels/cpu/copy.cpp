@@ -60,7 +60,8 @@ class RowCopier {
   void run(int64_t from, int64_t to, const Axis& axis) const {
     constexpr int64_t kLongRun = 4096;
     const bool streams = long_run_ != nullptr && axis.to_stride == 1 && axis.size >= kLongRun;
-    (streams ? long_run_ : run_)(from_.at(from), axis.from_stride, to_.at(to), axis.to_stride, axis.size);
+    (streams ? long_run_ : run_)(from_.at(from), axis.from_stride, to_.at(to), axis.to_stride,
+                                 axis.size);
   }
 
   void descend(int64_t from, int64_t to, const Axis& outer, int next) const {

@@ -29,8 +29,10 @@ constexpr std::array<DlpackType, 6> kTypes = {{{DType::float32, Code::Float},
 std::string text(nb::handle object) { return nb::str(object).c_str(); }
 
 [[noreturn]] void reject_dtype(nb::handle object) {
-  throw InvalidArgument("cannot share an array of " + text(nb::getattr(object, "dtype", object.type())) +
-                        "; it must be dense, in native byte order, and of float32, float16, bfloat16, int32, int64 or bool");
+  throw InvalidArgument("cannot share an array of " +
+                        text(nb::getattr(object, "dtype", object.type())) +
+                        "; it must be dense, in native byte order, and of float32, float16, "
+                        "bfloat16, int32, int64 or bool");
 }
 
 template <class Array>
@@ -41,9 +43,9 @@ Tensor borrow(nb::handle object, const Array& array) {
   const auto* type = std::ranges::find(kTypes, array.dtype(), &DlpackType::theirs);
   if (type == kTypes.end()) reject_dtype(object);
   // The deleter holds the array, whose own destructor takes the GIL.
-  return Tensor::borrow(array.data(), type->ours, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
-                        {.strides = {array.stride_ptr(), array.stride_ptr() + array.ndim()},
-                         .deleter = [array] {}});
+  return Tensor::borrow(
+      array.data(), type->ours, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+      {.strides = {array.stride_ptr(), array.stride_ptr() + array.ndim()}, .deleter = [array] {}});
 }
 
 template <class... Flags, class Pointer>
@@ -51,8 +53,10 @@ nb::object share(const Tensor& tensor, Pointer data) {
   std::vector<size_t> shape;
   for (const SymInt& size : tensor.sizes()) shape.push_back(size.value());
   return nb::ndarray<nb::array_api, Flags...>(
-             data, shape.size(), shape.data(), nb::cast(tensor, nb::rv_policy::copy), tensor.strides().data(),
-             std::ranges::find(kTypes, tensor.dtype(), &DlpackType::ours)->theirs(), nb::device::cpu::value)
+             data, shape.size(), shape.data(), nb::cast(tensor, nb::rv_policy::copy),
+             tensor.strides().data(),
+             std::ranges::find(kTypes, tensor.dtype(), &DlpackType::ours)->theirs(),
+             nb::device::cpu::value)
       .cast();
 }
 
@@ -65,7 +69,8 @@ Tensor import_array(nb::handle object) {
   if (nb::getattr(object, "is_nested", nb::none()).is(Py_True)) {
     throw InvalidArgument("a torch.nested tensor is not a dense array; use from_torch_nested");
   }
-  if (nb::ndarray<> writable; nb::try_cast(object, writable, false)) return borrow(object, writable);
+  if (nb::ndarray<> writable; nb::try_cast(object, writable, false))
+    return borrow(object, writable);
   if (nb::ndarray<nb::ro> fixed; nb::try_cast(object, fixed, false)) return borrow(object, fixed);
   reject_dtype(object);
 }
@@ -84,7 +89,8 @@ Tensor import_indices(nb::handle object) {
 }
 
 nb::object export_array(const Tensor& tensor) {
-  return tensor.is_writable() ? share<>(tensor, tensor.mutable_data()) : share<nb::ro>(tensor, tensor.data());
+  return tensor.is_writable() ? share<>(tensor, tensor.mutable_data())
+                              : share<nb::ro>(tensor, tensor.data());
 }
 
 }  // namespace jagged::python

@@ -42,10 +42,12 @@ using IndicesLike = Imported<true>;
 // Defines function(x, args...) for x as a JaggedTensor and as any dense array.
 template <class... Args, class Function, class... Extra>
 void def_for_both(nb::module_& module, const char* name, Function function, const Extra&... extra) {
-  module.def(name, [=](const JaggedTensor& x, Args... args) { return function(x, args...); },
-             nb::arg("x"), extra..., WithoutGil());
-  module.def(name, [=](const TensorLike& x, Args... args) { return function(*x, args...); },
-             nb::arg("x"), extra..., WithoutGil());
+  module.def(
+      name, [=](const JaggedTensor& x, Args... args) { return function(x, args...); }, nb::arg("x"),
+      extra..., WithoutGil());
+  module.def(
+      name, [=](const TensorLike& x, Args... args) { return function(*x, args...); }, nb::arg("x"),
+      extra..., WithoutGil());
 }
 
 // The value of an option that Python spells as a string.
@@ -67,7 +69,8 @@ namespace nanobind::detail {
 template <bool kTakesLists>
 struct type_caster<jagged::python::Imported<kTakesLists>> {
   NB_TYPE_CASTER(jagged::python::Imported<kTakesLists>,
-                 const_name<kTakesLists>("TensorLike | collections.abc.Sequence[int]", "TensorLike"))
+                 const_name<kTakesLists>("TensorLike | collections.abc.Sequence[int]",
+                                         "TensorLike"))
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     using namespace jagged::python;
@@ -98,7 +101,8 @@ struct type_caster<jagged::SymInt> {
   }
 
   static handle from_cpp(const jagged::SymInt& size, rv_policy /*policy*/, cleanup_list* cleanup) {
-    return size.is_nested() ? make_caster<jagged::NestedInt>::from_cpp(size.nested_int(), rv_policy::move, cleanup)
+    return size.is_nested() ? make_caster<jagged::NestedInt>::from_cpp(size.nested_int(),
+                                                                       rv_policy::move, cleanup)
                             : PyLong_FromLongLong(size.value());
   }
 };

@@ -34,22 +34,27 @@ void bind_context(nb::module_& module) {
       .def_ro("peak_bytes_in_use", &Counters::peak_bytes_in_use)
       .def_ro("bytes_cached", &Counters::bytes_cached);
 
-  nb::class_<Context>(module, "Context", "The threads and memory of the operations in a `with` block.")
-      .def("__init__",
-           [](Context* self, int threads, const std::string& kernels) {
-             new (self) Context({.threads = threads,
-                                 .kernels = choose<Kernels>("kernels", kernels,
-                                     {{"tuned", Kernels::tuned}, {"reference", Kernels::reference}})});
-           },
-           nb::kw_only(), "threads"_a = 1, "kernels"_a = "tuned")
-      .def("__enter__",
-           [](Context& self) -> Context& {
-             entered.emplace_front(self);
-             return self;
-           },
-           nb::rv_policy::none)
-      .def("__exit__", [](const Context& self, const nb::args&) { leave(self); },
-           nb::sig("def __exit__(self, *args: object) -> None"))
+  nb::class_<Context>(module, "Context",
+                      "The threads and memory of the operations in a `with` block.")
+      .def(
+          "__init__",
+          [](Context* self, int threads, const std::string& kernels) {
+            new (self) Context({.threads = threads,
+                                .kernels = choose<Kernels>("kernels", kernels,
+                                                           {{"tuned", Kernels::tuned},
+                                                            {"reference", Kernels::reference}})});
+          },
+          nb::kw_only(), "threads"_a = 1, "kernels"_a = "tuned")
+      .def(
+          "__enter__",
+          [](Context& self) -> Context& {
+            entered.emplace_front(self);
+            return self;
+          },
+          nb::rv_policy::none)
+      .def(
+          "__exit__", [](const Context& self, const nb::args&) { leave(self); },
+          nb::sig("def __exit__(self, *args: object) -> None"))
       .def("threads", &Context::threads)
       .def("counters", &Context::counters)
       .def("reset_counters", &Context::reset_counters)

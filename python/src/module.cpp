@@ -5,8 +5,8 @@ NB_MODULE(_core, module) {
   using namespace jagged::python;
 
   const nb::exception<jagged::Error> error(module, "Error", PyExc_RuntimeError);
-  const nb::exception<jagged::InvalidArgument> invalid(module, "InvalidArgument",
-                                                       nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  const nb::exception<jagged::InvalidArgument> invalid(
+      module, "InvalidArgument", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
   const nb::exception<jagged::OutOfMemory> out_of_memory(module, "OutOfMemory", error);
 
   bind_types(module);

@@ -20,92 +20,118 @@ Side side_named(const std::string& name) {
 }
 
 void bind_factories(nb::module_& m) {
-  m.def("empty", &empty, "sizes"_a, "dtype"_a = DType::float32, "A tensor whose elements are not set.");
+  m.def("empty", &empty, "sizes"_a, "dtype"_a = DType::float32,
+        "A tensor whose elements are not set.");
   m.def("zeros", &zeros, "sizes"_a, "dtype"_a = DType::float32, WithoutGil(), "A tensor of zeros.");
-  m.def("full", [](const Shape& sizes, const Number& value, DType dtype) { return full(sizes, scalar(value), dtype); },
-        "sizes"_a, "value"_a, "dtype"_a = DType::float32, WithoutGil(), "A tensor of one value.");
-  m.def("from_sequences",
-        [](const std::vector<TensorLike>& arrays) {
-          std::vector<Tensor> sequences;
-          sequences.reserve(arrays.size());
-          for (const TensorLike& array : arrays) sequences.push_back(*array);
-          return from_sequences(sequences);
-        },
-        "sequences"_a, WithoutGil(), "Copies arrays [length, ...] into one batch.");
+  m.def(
+      "full",
+      [](const Shape& sizes, const Number& value, DType dtype) {
+        return full(sizes, scalar(value), dtype);
+      },
+      "sizes"_a, "value"_a, "dtype"_a = DType::float32, WithoutGil(), "A tensor of one value.");
+  m.def(
+      "from_sequences",
+      [](const std::vector<TensorLike>& arrays) {
+        std::vector<Tensor> sequences;
+        sequences.reserve(arrays.size());
+        for (const TensorLike& array : arrays) sequences.push_back(*array);
+        return from_sequences(sequences);
+      },
+      "sequences"_a, WithoutGil(), "Copies arrays [length, ...] into one batch.");
 }
 
 void bind_copies(nb::module_& m) {
-  def_for_both<>(m, "clone", [](const auto& x) { return clone(x); }, "A row-major copy without holes.");
-  def_for_both<>(m, "contiguous", [](const auto& x) { return contiguous(x); },
-                 "Like clone, but shares memory that is already in order.");
-  def_for_both<DType>(m, "to", [](const auto& x, DType dtype) { return to(x, dtype); }, "dtype"_a,
-                      "Converts to another dtype.");
-  m.def("copy_", nb::overload_cast<const JaggedTensor&, const JaggedTensor&>(&copy_), "destination"_a,
-        "source"_a, WithoutGil(), "Writes source into destination, converting and broadcasting.");
-  m.def("copy_", [](const TensorLike& destination, const TensorLike& source) { copy_(*destination, *source); },
-        "destination"_a, "source"_a, WithoutGil());
+  def_for_both<>(
+      m, "clone", [](const auto& x) { return clone(x); }, "A row-major copy without holes.");
+  def_for_both<>(
+      m, "contiguous", [](const auto& x) { return contiguous(x); },
+      "Like clone, but shares memory that is already in order.");
+  def_for_both<DType>(
+      m, "to", [](const auto& x, DType dtype) { return to(x, dtype); }, "dtype"_a,
+      "Converts to another dtype.");
+  m.def("copy_", nb::overload_cast<const JaggedTensor&, const JaggedTensor&>(&copy_),
+        "destination"_a, "source"_a, WithoutGil(),
+        "Writes source into destination, converting and broadcasting.");
+  m.def(
+      "copy_",
+      [](const TensorLike& destination, const TensorLike& source) { copy_(*destination, *source); },
+      "destination"_a, "source"_a, WithoutGil());
 }
 
 void bind_padding(nb::module_& m) {
-  m.def("to_padded",
-        [](const JaggedTensor& x, const Number& pad_value, const OptionalSize& length, const std::string& side, bool truncate) {
-          return to_padded(x, {scalar(pad_value), length, side_named(side), truncate});
-        },
-        "x"_a, nb::kw_only(), "pad_value"_a = 0, "length"_a = nb::none(), "side"_a = "right",
-        "truncate"_a = false, WithoutGil(), "Copies [B, j, ...] to [B, length, ...].");
-  m.def("padding_mask",
-        [](const Ragged& ragged, const OptionalSize& length, const std::string& side, bool truncate) {
-          return padding_mask(ragged, {length, side_named(side), truncate});
-        },
-        "ragged"_a, nb::kw_only(), "length"_a = nb::none(), "side"_a = "right", "truncate"_a = false,
-        WithoutGil(), "bool[B, length]: true where to_padded puts a token.");
-  m.def("from_padded",
-        [](const TensorLike& padded, const Ragged& ragged, const std::string& side) {
-          return from_padded(*padded, ragged, {side_named(side)});
-        },
-        "padded"_a, "ragged"_a, nb::kw_only(), "side"_a = "right", WithoutGil(),
-        "Copies the tokens of [B, L, ...] into a packed batch.");
-  m.def("from_padded",
-        [](const TensorLike& padded, const IndicesLike& lengths, const std::string& side) {
-          return from_padded(*padded, *lengths, {side_named(side)});
-        },
-        "padded"_a, "lengths"_a, nb::kw_only(), "side"_a = "right", WithoutGil());
-  m.def("from_padded_mask",
-        [](const TensorLike& padded, const TensorLike& mask) { return from_padded_mask(*padded, *mask); },
-        "padded"_a, "mask"_a, WithoutGil(), "Like from_padded, for a mask [B, L] that is 1 on tokens.");
+  m.def(
+      "to_padded",
+      [](const JaggedTensor& x, const Number& pad_value, const OptionalSize& length,
+         const std::string& side, bool truncate) {
+        return to_padded(x, {scalar(pad_value), length, side_named(side), truncate});
+      },
+      "x"_a, nb::kw_only(), "pad_value"_a = 0, "length"_a = nb::none(), "side"_a = "right",
+      "truncate"_a = false, WithoutGil(), "Copies [B, j, ...] to [B, length, ...].");
+  m.def(
+      "padding_mask",
+      [](const Ragged& ragged, const OptionalSize& length, const std::string& side, bool truncate) {
+        return padding_mask(ragged, {length, side_named(side), truncate});
+      },
+      "ragged"_a, nb::kw_only(), "length"_a = nb::none(), "side"_a = "right", "truncate"_a = false,
+      WithoutGil(), "bool[B, length]: true where to_padded puts a token.");
+  m.def(
+      "from_padded",
+      [](const TensorLike& padded, const Ragged& ragged, const std::string& side) {
+        return from_padded(*padded, ragged, {side_named(side)});
+      },
+      "padded"_a, "ragged"_a, nb::kw_only(), "side"_a = "right", WithoutGil(),
+      "Copies the tokens of [B, L, ...] into a packed batch.");
+  m.def(
+      "from_padded",
+      [](const TensorLike& padded, const IndicesLike& lengths, const std::string& side) {
+        return from_padded(*padded, *lengths, {side_named(side)});
+      },
+      "padded"_a, "lengths"_a, nb::kw_only(), "side"_a = "right", WithoutGil());
+  m.def(
+      "from_padded_mask",
+      [](const TensorLike& padded, const TensorLike& mask) {
+        return from_padded_mask(*padded, *mask);
+      },
+      "padded"_a, "mask"_a, WithoutGil(),
+      "Like from_padded, for a mask [B, L] that is 1 on tokens.");
 }
 
 template <class Function>
 void def_attention(nb::module_& m, const char* name, Function attend, const char* description) {
-  m.def(name,
-        [attend](const JaggedTensor& query, const JaggedTensor& key, const JaggedTensor& value,
-                 std::optional<double> scale, bool causal, const std::string& alignment,
-                 const std::optional<std::pair<OptionalSize, OptionalSize>>& window,
-                 std::optional<double> softcap, const std::optional<TensorLike>& alibi_slopes,
-                 const std::optional<TensorLike>& sinks, const std::optional<JaggedTensor>& out) {
-          return attend(query, key, value,
-              {.scale = scale,
-               .causal = causal,
-               .alignment = choose<Alignment>("alignment", alignment,
-                   {{"bottom_right", Alignment::bottom_right}, {"top_left", Alignment::top_left}}),
-               .window = window ? Window{window->first, window->second} : Window{},
-               .softcap = softcap,
-               .alibi_slopes = alibi_slopes ? std::optional(**alibi_slopes) : std::nullopt,
-               .sinks = sinks ? std::optional(**sinks) : std::nullopt,
-               .out = out});
-        },
-        "query"_a, "key"_a, "value"_a, nb::kw_only(), "scale"_a = nb::none(), "causal"_a = false,
-        "alignment"_a = "bottom_right", "window"_a = nb::none(), "softcap"_a = nb::none(),
-        "alibi_slopes"_a = nb::none(), "sinks"_a = nb::none(), "out"_a = nb::none(), WithoutGil(), description);
+  m.def(
+      name,
+      [attend](const JaggedTensor& query, const JaggedTensor& key, const JaggedTensor& value,
+               std::optional<double> scale, bool causal, const std::string& alignment,
+               const std::optional<std::pair<OptionalSize, OptionalSize>>& window,
+               std::optional<double> softcap, const std::optional<TensorLike>& alibi_slopes,
+               const std::optional<TensorLike>& sinks, const std::optional<JaggedTensor>& out) {
+        return attend(query, key, value,
+                      {.scale = scale,
+                       .causal = causal,
+                       .alignment = choose<Alignment>("alignment", alignment,
+                                                      {{"bottom_right", Alignment::bottom_right},
+                                                       {"top_left", Alignment::top_left}}),
+                       .window = window ? Window{window->first, window->second} : Window{},
+                       .softcap = softcap,
+                       .alibi_slopes = alibi_slopes ? std::optional(**alibi_slopes) : std::nullopt,
+                       .sinks = sinks ? std::optional(**sinks) : std::nullopt,
+                       .out = out});
+      },
+      "query"_a, "key"_a, "value"_a, nb::kw_only(), "scale"_a = nb::none(), "causal"_a = false,
+      "alignment"_a = "bottom_right", "window"_a = nb::none(), "softcap"_a = nb::none(),
+      "alibi_slopes"_a = nb::none(), "sinks"_a = nb::none(), "out"_a = nb::none(), WithoutGil(),
+      description);
 }
 
 void bind_attention(nb::module_& m) {
-  nb::class_<AttentionResult>(m, "AttentionResult", "An output and its log-sum-exp; unpacks as a pair.")
+  nb::class_<AttentionResult>(m, "AttentionResult",
+                              "An output and its log-sum-exp; unpacks as a pair.")
       .def(nb::init<JaggedTensor, JaggedTensor>(), "output"_a, "lse"_a)
       .def_ro("output", &AttentionResult::output)
       .def_ro("lse", &AttentionResult::lse)
       .def("__iter__", [](const AttentionResult& result) {
-        return nb::typed<nb::iterator, JaggedTensor>(nb::iter(nb::make_tuple(result.output, result.lse)));
+        return nb::typed<nb::iterator, JaggedTensor>(
+            nb::iter(nb::make_tuple(result.output, result.lse)));
       });
   def_attention(m, "scaled_dot_product_attention", &scaled_dot_product_attention,
                 "Attention within each sequence, on [B, j, H, D] or [B, H, j, D].");

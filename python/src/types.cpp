@@ -38,7 +38,8 @@ template <class AnyTensor>
 void def_shape_and_indexing(nb::class_<AnyTensor>& type) {
   using Sizes = nb::typed<nb::tuple, SymInt, nb::ellipsis>;
   type.def_prop_ro("dtype", &AnyTensor::dtype)
-      .def_prop_ro("shape", [](const AnyTensor& x) { return Sizes(nb::tuple(nb::cast(x.sizes()))); })
+      .def_prop_ro("shape",
+                   [](const AnyTensor& x) { return Sizes(nb::tuple(nb::cast(x.sizes()))); })
       .def("dim", &AnyTensor::dim)
       .def("size", &AnyTensor::size, "dim"_a)
       .def("numel", [](const AnyTensor& x) { return x.numel().value(); })
@@ -46,7 +47,9 @@ void def_shape_and_indexing(nb::class_<AnyTensor>& type) {
       .def("__repr__", &text<AnyTensor>)
       .def("__len__", [](const AnyTensor& x) { return x.size(0).value(); })
       .def("__iter__",
-           [](const AnyTensor& x) { return nb::typed<nb::iterator, Tensor>(nb::iter(nb::cast(unbind(x)))); })
+           [](const AnyTensor& x) {
+             return nb::typed<nb::iterator, Tensor>(nb::iter(nb::cast(unbind(x))));
+           })
       .def("__getitem__",
            [](const AnyTensor& x, int64_t index) {
              try {
@@ -62,46 +65,62 @@ void def_shape_and_indexing(nb::class_<AnyTensor>& type) {
 }
 
 void bind_tensor(nb::module_& module) {
-  nb::class_<Tensor> type(module, "Tensor", "A dense strided view. Tensor(array) shares the array's memory.");
+  nb::class_<Tensor> type(module, "Tensor",
+                          "A dense strided view. Tensor(array) shares the array's memory.");
   def_shape_and_indexing(type);
-  type.def("__init__", [](Tensor* self, const TensorLike& array) { new (self) Tensor(*array); }, "array"_a)
-      .def("strides", [](const Tensor& x) { return std::vector(x.strides().begin(), x.strides().end()); })
+  type.def(
+          "__init__", [](Tensor* self, const TensorLike& array) { new (self) Tensor(*array); },
+          "array"_a)
+      .def("strides",
+           [](const Tensor& x) { return std::vector(x.strides().begin(), x.strides().end()); })
       .def("is_writable", &Tensor::is_writable)
-      .def("__dlpack__",
-           [](const Tensor& x, const nb::kwargs& options) { return export_array(x).attr("__dlpack__")(**options); },
-           nb::sig("def __dlpack__(self, **options: object) -> typing.Any"))
+      .def(
+          "__dlpack__",
+          [](const Tensor& x, const nb::kwargs& options) {
+            return export_array(x).attr("__dlpack__")(**options);
+          },
+          nb::sig("def __dlpack__(self, **options: object) -> typing.Any"))
       .def("__dlpack_device__", [](const Tensor&) { return std::pair(1, 0); })
       .def("numpy", &to_numpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
            "A NumPy array over the same memory.")
-      .def("__array__",
-           [](const Tensor& x, const nb::object& dtype, const nb::object& copy) {
-             return nb::module_::import_("numpy").attr("asarray")(to_numpy(x), dtype, "copy"_a = copy);
-           },
-           "dtype"_a = nb::none(), "copy"_a = nb::none(),
-           nb::sig("def __array__(self, dtype: object = None, copy: bool | None = None) -> numpy.typing.NDArray[typing.Any]"))
-      .def("tolist",
-           [](const Tensor& x) {
-             return to_numpy(is_floating_point(x.dtype()) ? to(x, DType::float32) : x).attr("tolist")();
-           },
-           nb::sig("def tolist(self) -> typing.Any"));
+      .def(
+          "__array__",
+          [](const Tensor& x, const nb::object& dtype, const nb::object& copy) {
+            return nb::module_::import_("numpy").attr("asarray")(to_numpy(x), dtype,
+                                                                 "copy"_a = copy);
+          },
+          "dtype"_a = nb::none(), "copy"_a = nb::none(),
+          nb::sig("def __array__(self, dtype: object = None, copy: bool | None = None) -> "
+                  "numpy.typing.NDArray[typing.Any]"))
+      .def(
+          "tolist",
+          [](const Tensor& x) {
+            return to_numpy(is_floating_point(x.dtype()) ? to(x, DType::float32) : x)
+                .attr("tolist")();
+          },
+          nb::sig("def tolist(self) -> typing.Any"));
 }
 
 void bind_ragged(nb::module_& module) {
-  nb::class_<Ragged> type(module, "Ragged", "Where the sequences of a batch lie in a buffer of tokens.");
+  nb::class_<Ragged> type(module, "Ragged",
+                          "Where the sequences of a batch lie in a buffer of tokens.");
   def_lengths(type);
-  type.def_static("from_lengths",
-                  [](const IndicesLike& lengths, Stated min, Stated max, Stated bound) {
-                    return Ragged::from_lengths(*lengths, {min, max, bound});
-                  },
-                  "lengths"_a, nb::kw_only(), "min_seqlen"_a = nb::none(), "max_seqlen"_a = nb::none(),
-                  "length_bound"_a = nb::none())
-      .def_static("from_offsets",
-                  [](const IndicesLike& offsets, const std::optional<IndicesLike>& lengths, Stated min, Stated max, Stated bound) {
-                    return lengths ? Ragged::from_offsets(*offsets, **lengths, {min, max, bound})
-                                   : Ragged::from_offsets(*offsets, RaggedOptions{min, max, bound});
-                  },
-                  "offsets"_a, "lengths"_a = nb::none(), nb::kw_only(), "min_seqlen"_a = nb::none(),
-                  "max_seqlen"_a = nb::none(), "length_bound"_a = nb::none())
+  type.def_static(
+          "from_lengths",
+          [](const IndicesLike& lengths, Stated min, Stated max, Stated bound) {
+            return Ragged::from_lengths(*lengths, {min, max, bound});
+          },
+          "lengths"_a, nb::kw_only(), "min_seqlen"_a = nb::none(), "max_seqlen"_a = nb::none(),
+          "length_bound"_a = nb::none())
+      .def_static(
+          "from_offsets",
+          [](const IndicesLike& offsets, const std::optional<IndicesLike>& lengths, Stated min,
+             Stated max, Stated bound) {
+            return lengths ? Ragged::from_offsets(*offsets, **lengths, {min, max, bound})
+                           : Ragged::from_offsets(*offsets, RaggedOptions{min, max, bound});
+          },
+          "offsets"_a, "lengths"_a = nb::none(), nb::kw_only(), "min_seqlen"_a = nb::none(),
+          "max_seqlen"_a = nb::none(), "length_bound"_a = nb::none())
       .def("batch_size", [](const Ragged& x) { return x.batch_size().value(); })
       .def("num_tokens", [](const Ragged& x) { return x.num_tokens().value(); })
       .def("is_packed", &Ragged::is_packed)
@@ -110,14 +129,15 @@ void bind_ragged(nb::module_& module) {
 }
 
 void bind_jagged_tensor(nb::module_& module) {
-  nb::class_<JaggedTensor> type(module, "JaggedTensor", "A batch [B, j, ...] over values [tokens, ...], which it shares.");
+  nb::class_<JaggedTensor> type(module, "JaggedTensor",
+                                "A batch [B, j, ...] over values [tokens, ...], which it shares.");
   def_lengths(type);
   def_shape_and_indexing(type);
-  type.def("__init__",
-           [](JaggedTensor* self, const TensorLike& values, const Ragged& ragged, int64_t ragged_dim) {
-             new (self) JaggedTensor(*values, ragged, ragged_dim);
-           },
-           "values"_a, "ragged"_a, "ragged_dim"_a = 1)
+  type.def(
+          "__init__",
+          [](JaggedTensor* self, const TensorLike& values, const Ragged& ragged,
+             int64_t ragged_dim) { new (self) JaggedTensor(*values, ragged, ragged_dim); },
+          "values"_a, "ragged"_a, "ragged_dim"_a = 1)
       .def("values", &JaggedTensor::values)
       .def("ragged", &JaggedTensor::ragged)
       .def("ragged_dim", &JaggedTensor::ragged_dim)
@@ -135,9 +155,11 @@ void bind_types(nb::module_& module) {
       .value("int64", DType::int64)
       .value("boolean", DType::boolean);
 
-  nb::class_<NestedInt>(module, "NestedInt", "The size of a ragged dimension: equal for equal lengths.")
-      .def("__eq__", [](const NestedInt& a, const NestedInt& b) { return a == b; }, nb::is_operator(),
-           nb::sig("def __eq__(self, other: object, /) -> bool"))
+  nb::class_<NestedInt>(module, "NestedInt",
+                        "The size of a ragged dimension: equal for equal lengths.")
+      .def(
+          "__eq__", [](const NestedInt& a, const NestedInt& b) { return a == b; },
+          nb::is_operator(), nb::sig("def __eq__(self, other: object, /) -> bool"))
       .def("__hash__", &NestedInt::id)
       .def("id", &NestedInt::id)
       .def("__repr__", &text<NestedInt>);

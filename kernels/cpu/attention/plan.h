@@ -27,7 +27,7 @@ static_assert(kShortLength <= kRowQuantum,
 enum class Kernel : uint8_t { narrow, short_sequence, wide };
 
 constexpr Kernel kernel_for(int64_t rows, int64_t keys) {
-  if (rows <= 4 || (rows <= 16 && keys > kShortLength)) return Kernel::narrow;
+  if (rows <= 4 || (rows <= 12 && keys > kShortLength)) return Kernel::narrow;
   return rows <= kShortLength && keys >= 1 && keys <= kShortLength ? Kernel::short_sequence
                                                                    : Kernel::wide;
 }

@@ -32,8 +32,8 @@ class ShortKernel : SequenceKernel {
       } else if (next != nullptr) {
         look_at(*next, kv_heads.within({0, heads_together(*next)}));
       }
-lookahead_.spread_over(lane_tiles({heads.size(), x_.rows, x_.keys.size(), 0}) +
-                         value_tiles({heads.size(), x_.rows, 0, x_.value.size}));
+      lookahead_.spread_over(lane_tiles({heads.size(), x_.rows, x_.keys.size(), 0}) +
+                             value_tiles({heads.size(), x_.rows, 0, x_.value.size}));
       attend(heads);
     }
   }

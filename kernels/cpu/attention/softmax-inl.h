@@ -89,11 +89,10 @@ class Softmax {
         if (!all_visible) mask(row, keys, column);
       }
     }
-    in_steps<4>(
-        whole_vectors(rows.size()) / kLanes, [&](int64_t first, auto count) JAGGED_INLINE {
-          exponentiate<decltype(count)::value>(rows.begin + first * kLanes, keys.size(),
-                                               scores.from(0, first * kLanes), lookahead);
-        });
+    in_steps<4>(whole_vectors(rows.size()) / kLanes, [&](int64_t first, auto count) JAGGED_INLINE {
+      exponentiate<decltype(count)::value>(rows.begin + first * kLanes, keys.size(),
+                                           scores.from(0, first * kLanes), lookahead);
+    });
   }
 
   // What each row's sums must be multiplied by at the end. No update may follow.

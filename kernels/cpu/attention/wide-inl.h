@@ -88,7 +88,8 @@ class WideKernel : SequenceKernel {
     const Span next = keys.within({first, first + kWideKeyBlock});
     lookahead_.add(x_.key, next, is_last ? next_head : head);
     lookahead_.add(x_.value, next, is_last ? next_head : head);
-    lookahead_.spread_over(lane_tiles({1, rows, block.size(), 0}) + value_tiles({1, rows, 0, x_.value.size}));
+    lookahead_.spread_over(lane_tiles({1, rows, block.size(), 0}) +
+                           value_tiles({1, rows, 0, x_.value.size}));
   }
 };
 
