@@ -122,7 +122,9 @@ def main() -> None:
         allow_abbrev=False,
     )
     default_bench = Path(__file__).parent.parent / "build/release/bench/jagged-bench"
-    parser.add_argument("--bench", type=Path, default=default_bench, help="the jagged-bench program")
+    parser.add_argument(
+        "--bench", type=Path, default=default_bench, help="the jagged-bench program"
+    )
     parser.add_argument("--threads", type=int, nargs="+", default=[2, 1])
     parser.add_argument("--rounds", type=int, default=11, help="turns for each contestant")
     parser.add_argument("--only", nargs="+", metavar="WORKLOAD", help="run only these")

@@ -16,6 +16,8 @@ namespace {
 
 using Cells = std::vector<std::string_view>;
 
+constexpr std::string_view kAroundCells = " \t,;|\"[]";
+
 struct Line {
   int64_t number;
   std::string_view text;
@@ -52,29 +54,33 @@ std::vector<Line> content_lines(std::string_view text) {
     const size_t end = std::min(text.find_first_of("\r\n"), text.size());
     const std::string_view line = text.substr(0, end);
     const std::string_view content = line.starts_with('#') ? "" : line.substr(0, line.find(" #"));
-    if (!trim(content, " \t,;\"[]").empty()) lines.push_back({number, content});
+    if (!trim(content, kAroundCells).empty()) lines.push_back({number, content});
     text.remove_prefix(std::min(end + (text.substr(end, 2) == "\r\n" ? 2 : 1), text.size()));
   }
   return lines;
 }
 
-// Splits at the first of tab, semicolon, comma and space that the line has outside quotes.
-Cells cells(const Line& line) {
-  for (const char separator : {'\t', ';', ',', ' '}) {
-    Cells found;
-    bool quoted = false;
-    size_t start = 0;
-    for (size_t i = 0; i <= line.text.size(); ++i) {
-      if (i < line.text.size() && line.text[i] == '"') quoted = !quoted;
-      if (i < line.text.size() && (quoted || line.text[i] != separator)) continue;
-      const std::string_view cell = trim(line.text.substr(start, i - start), " \t\"[]");
-      if (separator != ' ' || !cell.empty()) found.push_back(cell);
-      start = i + 1;
-    }
-    while (!found.empty() && found.back().empty()) found.pop_back();
-    if (found.size() > 1) return found;
+// Splits at each `separator` outside quotes. Empty cells at the end are dropped.
+Cells cells(const Line& line, char separator) {
+  Cells found;
+  bool quoted = false;
+  size_t start = 0;
+  for (size_t i = 0; i <= line.text.size(); ++i) {
+    if (i < line.text.size() && line.text[i] == '"') quoted = !quoted;
+    if (i < line.text.size() && (quoted || line.text[i] != separator)) continue;
+    const std::string_view cell = trim(line.text.substr(start, i - start), kAroundCells);
+    if (separator != ' ' || !cell.empty()) found.push_back(cell);
+    start = i + 1;
   }
-  return {trim(line.text, " \t,;\"[]")};
+  while (!found.empty() && found.back().empty()) found.pop_back();
+  return found;
+}
+
+char separator_of(const Line& line) {
+  for (const char separator : {'\t', ';', '|', ',', ' '}) {
+    if (cells(line, separator).size() > 1) return separator;
+  }
+  return ',';
 }
 
 std::optional<double> number(std::string_view cell) {
@@ -97,15 +103,15 @@ int64_t length(const Line& line, std::string_view cell) {
 
 // A title or a header: it has words, and no cell begins like a number.
 bool is_heading(const Line& line) {
-  return std::ranges::none_of(cells(line), [](std::string_view cell) {
+  return std::ranges::none_of(cells(line, separator_of(line)), [](std::string_view cell) {
     return !cell.empty() &&
            (std::isdigit(static_cast<unsigned char>(cell[0])) != 0 || number(cell));
   });
 }
 
-size_t length_column(const Line& header) {
+size_t length_column(const Line& header, char separator) {
   std::vector<size_t> matches;
-  const Cells names = cells(header);
+  const Cells names = cells(header, separator);
   for (size_t column = 0; column < names.size(); ++column) {
     std::string name(names[column]);
     for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
@@ -127,23 +133,27 @@ std::vector<int64_t> read_lengths(std::istream& file) {
   const std::vector<Line> lines = content_lines(text);
   const auto first = std::ranges::find_if_not(lines, is_heading);
   if (first == lines.end()) throw std::runtime_error("the file has no lengths");
-  const size_t width = cells(*first).size();
-  const bool has_header = first != lines.begin() && cells(first[-1]).size() == width;
+  const char separator = separator_of(*first);
+  const size_t values = cells(*first, separator).size();
+  const size_t names = first == lines.begin() ? 0 : cells(first[-1], separator).size();
+  const bool has_header = names >= values;
+  const size_t width = std::max(values, names);
 
   std::vector<int64_t> lengths;
   if (first + 1 == lines.end() && !has_header) {
-    for (const std::string_view cell : cells(*first)) lengths.push_back(length(*first, cell));
+    for (const std::string_view cell : cells(*first, separator))
+      lengths.push_back(length(*first, cell));
     return lengths;
   }
-  if (width > 1 && !has_header) {
+  if (values > 1 && !has_header) {
     reject(*first, "several columns need a header that names one 'length'; or give one per line");
   }
-  const size_t column = width > 1 ? length_column(first[-1]) : 0;
+  const size_t column = values > 1 ? length_column(first[-1], separator) : 0;
   for (auto line = first; line != lines.end(); ++line) {
-    const Cells row = cells(*line);
+    const Cells row = cells(*line, separator);
     if (row.size() <= column || row.size() > width) {
-      reject(*line, fmt::format("'{:.40}' has {} values, but line {} has {}", line->text,
-                                row.size(), first->number, width));
+      reject(*line, fmt::format("'{:.40}' has {} values, but {} are expected", line->text,
+                                row.size(), width));
     }
     lengths.push_back(length(*line, row[column]));
   }

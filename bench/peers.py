@@ -62,7 +62,6 @@ class Batch:
 class Variant:
     """One way to run a peer. `unpack` turns what `run` returns into the packed output."""
 
-
     name: str
     run: Callable[[], Any]
     unpack: Callable[[Any], torch.Tensor]

@@ -1,0 +1,32 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB test_sources CONFIGURE_DEPENDS support/*.cpp core/*.cpp ops/*.cpp kernels/*.cpp)
+add_executable(jagged-tests ${test_sources})
+target_link_libraries(jagged-tests PRIVATE jagged jagged_internals GTest::gmock GTest::gtest_main)
+# The tests' own code need not be fast, and optimising it would double the build time.
+target_compile_options(jagged-tests PRIVATE -O1)
+gtest_discover_tests(jagged-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+# The README's example is its first C++ block, and must print its first text block.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
+file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
+string(REGEX MATCH "```cpp\n([^`]+)```" _ "${readme}")
+file(CONFIGURE OUTPUT readme_example.cpp CONTENT "@CMAKE_MATCH_1@" @ONLY)
+string(REGEX MATCH "```text\n([^`]+)```" _ "${readme}")
+file(CONFIGURE OUTPUT readme_output.txt CONTENT "@CMAKE_MATCH_1@" @ONLY)
+add_executable(readme-example ${CMAKE_CURRENT_BINARY_DIR}/readme_example.cpp)
+target_link_libraries(readme-example PRIVATE jagged::jagged)
+add_test(NAME Readme.ExamplePrintsWhatItShows
+  COMMAND bash -o pipefail -c "\"$0\" | diff readme_output.txt -" $<TARGET_FILE:readme-example>)
+
+if(TARGET jagged-demo)
+  add_test(NAME Demo.MatchesTheReference COMMAND jagged-demo)
+endif()
+
+if(TARGET jagged-bench)
+  target_sources(jagged-tests PRIVATE bench/lengths_file_test.cpp bench/workload_test.cpp)
+  target_link_libraries(jagged-tests PRIVATE jagged_workloads)
+  add_test(NAME Bench.RunsOnAFileOfLengths COMMAND jagged-bench --benchmark_min_time=0.001
+    --lengths ${CMAKE_CURRENT_SOURCE_DIR}/bench/lengths.csv --heads 4 --kv-heads 2 --causal)
+endif()

@@ -1,0 +1,30 @@
+#include "bench/workload.h"
+
+#include <algorithm>
+
+#include "tests/support/tensors.h"
+
+namespace jagged::test {
+namespace {
+
+TEST(Workloads, FollowTheirQuantiles) {
+  const std::vector<bench::Workload> workloads = bench::standard_workloads();
+  ASSERT_EQ(workloads.size(), 5);
+  EXPECT_THAT(workloads[2].key_lengths,
+              testing::UnorderedElementsAre(188, 383, 406, 914, 1052, 1122, 1456, 3746));
+  EXPECT_EQ(std::ranges::count(workloads[3].key_lengths, 2048), 1);
+  EXPECT_EQ(workloads[4].query_lengths(), Ints(32, 1));
+}
+
+TEST(Workloads, CountOnlyVisiblePairs) {
+  bench::Workload workload{"", {3, 1}, 0, 2, 1, 8, false};
+  EXPECT_EQ(workload.useful_flops(), 4 * (9 + 1) * 2 * 8);
+  EXPECT_EQ(workload.useful_elements(), 2 * 4 * (2 + 1) * 8);
+  workload.causal = true;
+  EXPECT_EQ(workload.useful_flops(), 4 * (6 + 1) * 2 * 8);
+  workload.queries = 2;
+  EXPECT_EQ(workload.useful_flops(), 4 * (5 + 1) * 2 * 8);
+}
+
+}  // namespace
+}  // namespace jagged::test

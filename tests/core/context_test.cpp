@@ -1,0 +1,137 @@
+#include <atomic>
+#include <cstdlib>
+#include <latch>
+#include <thread>
+
+#include "src/core/workers.h"
+#include "tests/support/backends.h"
+#include "tests/support/tensors.h"
+
+namespace jagged::test {
+namespace {
+
+struct LimitedAllocator : Allocator {
+  void* allocate(size_t bytes) override {
+    if (grants_left-- <= 0) return nullptr;
+    ++live;
+    return ::operator new(bytes, std::align_val_t(kAlignment));
+  }
+  void deallocate(void* data, size_t /*bytes*/) noexcept override {
+    --live;
+    ::operator delete(data, std::align_val_t(kAlignment));
+  }
+
+  std::atomic<int> grants_left = 1000;
+  std::atomic<int> live = 0;
+};
+
+JaggedTensor attend(const JaggedTensor& x) { return scaled_dot_product_attention(x, x, x); }
+
+TEST(Context, AWarmLoopAsksTheSystemForNothing) {
+  const JaggedTensor x = Random(1).normal({200, 3, 40}, {4, 32});
+  Context context({.threads = 2});
+  const ContextScope scope(context);
+  to_padded(attend(x));
+  EXPECT_GT(context.counters().system_allocations, 0);
+  context.reset_counters();
+  for (int i = 0; i < 3; ++i) to_padded(attend(x));
+  EXPECT_EQ(context.counters().system_allocations, 0);
+  EXPECT_EQ(context.counters().kernel_launches, 6);
+  EXPECT_EQ(context.counters().bytes_in_use, 0);
+  EXPECT_GT(context.counters().bytes_cached, 0);
+  context.release_memory();
+  EXPECT_EQ(context.counters().bytes_cached, 0);
+}
+
+TEST(Context, ThePoolStaysBoundedAsSizesGrow) {
+  Context context;
+  const ContextScope scope(context);
+  for (int64_t megabytes = 1; megabytes <= 64; ++megabytes)
+    empty({megabytes << 20}, DType::boolean);
+  EXPECT_LE(context.counters().bytes_cached, (2 * 64 + 64 + 64) << 20);
+}
+
+TEST(Context, TensorsOutliveTheirContextAndKeepTheAllocator) {
+  auto allocator = std::make_shared<LimitedAllocator>();
+  const std::weak_ptr<LimitedAllocator> watched = allocator;
+  Tensor x = with_context({.allocator = allocator}, [] { return full({2}, 7); });
+  allocator.reset();
+  EXPECT_EQ(watched.lock()->live, 1);
+  EXPECT_EQ(floats(x), (Floats{7, 7}));
+  x = Tensor();
+  EXPECT_TRUE(watched.expired());
+  EXPECT_EQ(floats(with_context({}, [] { return full({1}, 7); })), Floats{7});
+}
+
+TEST(Context, EachFailedAllocationThrowsAndLeaksNothing) {
+  const JaggedTensor query = Random(1).normal({1, 9}, {2, 16});
+  const JaggedTensor key = Random(2).normal({1500, 9}, {2, 16});
+  const JaggedTensor expected = scaled_dot_product_attention(query, key, key);
+  const auto allocator = std::make_shared<LimitedAllocator>();
+  Context context({.threads = 2, .allocator = allocator});
+  const ContextScope scope(context);
+  for (int grants = 0;; ++grants) {
+    allocator->grants_left = grants;
+    try {
+      EXPECT_TRUE(same_bits(scaled_dot_product_attention(query, key, key), expected));
+      EXPECT_GT(grants, 3);
+      break;
+    } catch (const OutOfMemory& error) {
+      EXPECT_THAT(error.what(),
+                  testing::StartsWith("scaled_dot_product_attention: cannot allocate"));
+      ASSERT_EQ(allocator->live, 0);
+    }
+  }
+}
+
+TEST(Context, RunsOnTheHostsThreads) {
+  const JaggedTensor x = Random(1).normal(Ints{400}, {1, 64});
+  int widest = 0;
+  const ParallelFor host = [&](int count, const std::function<void(int)>& body) {
+    widest = std::max(widest, count);
+    std::vector<std::jthread> threads(count);
+    for (int i = 0; i < count; ++i) threads[i] = std::jthread(body, i);
+  };
+  EXPECT_TRUE(same_bits(
+      with_context({.threads = 4, .parallel_for = host}, [&] { return attend(x); }), attend(x)));
+  EXPECT_EQ(widest, 4);
+}
+
+TEST(Context, ScopesNestAndBelongToOneThread) {
+  Context outer;
+  Context inner;
+  const ContextScope outer_scope(outer);
+  {
+    const ContextScope inner_scope(inner);
+    zeros({1});
+  }
+  zeros({1});
+  zeros({1});
+  EXPECT_EQ(inner.counters().kernel_launches, 1);
+  EXPECT_EQ(outer.counters().kernel_launches, 2);
+  std::thread([&] {
+    EXPECT_INVALID(ContextScope{outer}, "another thread is using this context");
+    EXPECT_NO_THROW(ContextScope{inner});
+  }).join();
+  EXPECT_INVALID(Context({.threads = 0}), "threads = 0");
+}
+
+TEST(Workers, UseEveryThreadAndSurviveAnException) {
+  Workers workers(3, {});
+  EXPECT_THROW(workers.parallel_for(9,
+                                    [](int64_t task, int) {
+                                      if (task == 4) throw Error("planted");
+                                    }),
+               Error);
+  // No task can end until all three run at once.
+  std::latch together(3);
+  std::atomic<int> seen = 0;
+  workers.parallel_for(3, [&](int64_t, int worker) {
+    seen |= 1 << worker;
+    together.arrive_and_wait();
+  });
+  EXPECT_EQ(seen, 0b111);
+}
+
+}  // namespace
+}  // namespace jagged::test

@@ -1,0 +1,218 @@
+// The tuned attention kernels against the reference, and against themselves in other batches.
+
+#include <algorithm>
+
+#include "kernels/cpu/attention/plan.h"
+#include "src/core/ragged_impl.h"
+#include "tests/support/backends.h"
+#include "tests/support/tensors.h"
+
+namespace jagged::test {
+namespace {
+
+JAGGED_TEST_ON(simd_backends(), TunedAttention);
+
+struct Problem {
+  JaggedTensor query;
+  JaggedTensor key;
+  JaggedTensor value;
+  AttentionOptions options = {};
+
+  AttentionResult run() const {
+    return scaled_dot_product_attention_with_lse(query, key, value, options);
+  }
+  Problem only(int64_t i) const {
+    return {slice(query, 0, i, i + 1), slice(key, 0, i, i + 1), slice(value, 0, i, i + 1), options};
+  }
+};
+
+// Lengths fall on both sides of every tile, block and chunk, and of each choice of kernel.
+Problem random_problem(Random& random) {
+  const DType dtype = kFloatDTypes[random.pick({0, 0, 1, 2})];
+  const bool long_keys = random.one_in(4);
+  const int64_t kv_heads = random.pick({1, 2, 3});
+  const int64_t heads = kv_heads * random.pick({1, 1, 1, 2, 3, 4});
+  const int64_t size = random.one_in(3) ? random.between(1, 70) : random.pick({16, 32, 64, 80});
+  const int64_t value_size = random.one_in(3) ? random.between(1, 70) : size;
+  Ints queries;
+  Ints keys;
+  for (int64_t i = random.between(1, 4); i > 0; --i) {
+    queries.push_back(
+        random.between(0, long_keys ? random.pick({1, 4, 20}) : random.pick({4, 16, 50, 140})));
+    keys.push_back(long_keys          ? random.between(400, 1100)
+                   : random.one_in(2) ? queries.back()
+                                      : random.between(0, random.pick({3, 50, 270})));
+  }
+
+  Problem problem{random.normal(queries, {heads, size}, dtype),
+                  random.normal(keys, {kv_heads, size}, dtype),
+                  random.normal(keys, {kv_heads, value_size}, dtype)};
+  AttentionOptions& options = problem.options;
+  options.causal = random.one_in(2);
+  if (random.one_in(3)) options.alignment = Alignment::top_left;
+  if (random.one_in(3)) options.window.left = random.pick({0, 1, 7, 40, 130, 700});
+  if (random.one_in(4)) options.window.right = random.pick({0, 3, 130});
+  if (random.one_in(4)) options.scale = static_cast<double>(random.between(-2, 2)) / 10;
+  if (random.one_in(4)) options.softcap = static_cast<double>(random.pick({1, 30, 100'000}));
+  if (random.one_in(4)) options.sinks = random.normal({heads});
+  if (random.one_in(4)) {
+    Floats slopes;
+    for (int head = 0; head < heads; ++head)
+      slopes.push_back(std::exp2(-4.0F - static_cast<float>(head)));
+    options.alibi_slopes = tensor(slopes);
+  }
+  return problem;
+}
+
+// float32 error is relative to the size of what is summed, about 1 here. A 16-bit result may also
+// fall on the other side of a rounding boundary.
+void expect_close(const JaggedTensor& actual, const JaggedTensor& expected) {
+  ASSERT_EQ(actual.sizes(), expected.sizes());
+  const float last_place = actual.dtype() == DType::float32   ? 0
+                           : actual.dtype() == DType::float16 ? 0x1p-10F
+                                                              : 0x1p-7F;
+  const Floats ours = floats(contiguous(actual).values());
+  const Floats theirs = floats(expected.values());
+  for (size_t i = 0; i < ours.size(); ++i) {
+    if (ours[i] == theirs[i]) continue;
+    const float size = std::abs(theirs[i]);
+    ASSERT_TRUE(std::isfinite(size)) << ours[i] << " for " << theirs[i] << " at element " << i;
+    ASSERT_NEAR(ours[i], theirs[i], 1e-5F * std::max(size, 1.0F) + last_place * size)
+        << "element " << i;
+  }
+}
+
+void expect_matches_reference(const Problem& problem) {
+  const AttentionResult expected =
+      with_context({.threads = 2, .kernels = Kernels::reference}, [&] { return problem.run(); });
+  const AttentionResult actual = problem.run();
+  expect_close(actual.output, expected.output);
+  expect_close(actual.lse, expected.lse);
+}
+
+TEST_P(TunedAttention, MatchesTheReferenceOnRandomProblems) {
+  for (uint32_t seed = 0; seed < 250 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    Problem problem = random_problem(random);
+    if (random.one_in(2)) {
+      for (JaggedTensor* x : {&problem.query, &problem.key, &problem.value})
+        *x = random.scatter(*x);
+    }
+    expect_matches_reference(problem);
+  }
+}
+
+TEST_P(TunedAttention, MatchesTheReferenceOnModelShapesAndAtTheLimits) {
+  Random random(1);
+  for (const Ints& shape : {Ints{24, 8, 80, 80},
+                            {24, 4, 96, 96},
+                            {2, 1, 256, 256},
+                            {2, 2, 192, 128},
+                            {2, 2, 1, 256},
+                            {2, 2, 255, 1},
+                            {71, 1, 64, 64},
+                            {130, 130, 8, 8}}) {
+    SCOPED_TRACE(testing::PrintToString(shape));
+    const Ints keys = {130, 4, 48, 5, 60};
+    expect_matches_reference({random.normal({1, 4, 48, 5, 60}, {shape[0], shape[2]}),
+                              random.normal(keys, {shape[1], shape[2]}),
+                              random.normal(keys, {shape[1], shape[3]}),
+                              {.causal = true}});
+  }
+  const JaggedTensor x = random.normal(Ints{900}, {1, 16});
+  expect_matches_reference({x, x, x});
+}
+
+TEST_P(TunedAttention, BitsDependOnNeitherBatchNorThreadsNorLayout) {
+  for (uint32_t seed = 1000; seed < 1060 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const Problem problem = random_problem(random);
+    const AttentionResult together = with_context({.threads = 7}, [&] { return problem.run(); });
+    for (int64_t i = 0; i < problem.query.size(0); ++i) {
+      const AttentionResult alone = with_context({}, [&] { return problem.only(i).run(); });
+      EXPECT_TRUE(same_bits(alone.output, slice(together.output, 0, i, i + 1)));
+      EXPECT_TRUE(same_bits(alone.lse, slice(together.lse, 0, i, i + 1)));
+    }
+    Problem moved{random.scatter(problem.query), random.scatter(problem.key),
+                  random.scatter(problem.value), problem.options};
+    const JaggedTensor out = random.scatter(together.output);
+    copy_(out, JaggedTensor(zeros(together.output.values().sizes()), together.output.ragged()));
+    moved.options.out = out;
+    moved.run();
+    EXPECT_TRUE(same_bits(out, together.output));
+  }
+}
+
+TEST_P(TunedAttention, ASequenceHasTheSameBitsAloneAmongShortOnesAndBesideALongOne) {
+  Random random(1);
+  const auto sequence = [&](int64_t length) { return random.normal({length, 2, 16}); };
+  const auto middle = [](const std::vector<Tensor>& batch) {
+    const JaggedTensor x = from_sequences(batch);
+    return slice(scaled_dot_product_attention(x, x, x), 0, batch.size() / 2, batch.size() / 2 + 1);
+  };
+  const Tensor own = sequence(130);
+  EXPECT_TRUE(same_bits(middle({own}), middle({sequence(3), own, sequence(9)})));
+  EXPECT_TRUE(same_bits(middle({own}), middle({sequence(2048), own})));
+}
+
+TEST_P(TunedAttention, NanShowsInItsOwnSequenceAndNoOther) {
+  Random random(1);
+  for (const auto& [queries, keys] : {std::pair{1, 5}, {9, 9}, {70, 200}, {2, 1200}}) {
+    for (const auto member : {&Problem::query, &Problem::key, &Problem::value}) {
+      for (const AttentionOptions& options :
+           {AttentionOptions{}, AttentionOptions{.causal = true, .softcap = 5}}) {
+        const Problem problem{random.normal(Ints(3, queries), {2, 16}),
+                              random.normal(Ints(3, keys), {2, 16}),
+                              random.normal(Ints(3, keys), {2, 16}), options};
+        const JaggedTensor clean = problem.run().output;
+        copy_((problem.*member)[1][0][0][0], full({}, NAN));
+        const JaggedTensor poisoned = problem.run().output;
+        EXPECT_THAT(floats(poisoned[1]), testing::Contains(testing::IsNan()));
+        EXPECT_TRUE(same_bits(slice(poisoned, 0, 0, {}, 2), slice(clean, 0, 0, {}, 2)));
+      }
+    }
+  }
+}
+
+TEST(AttentionResources, ScratchDoesNotGrowWithTheLength) {
+  const auto scratch = [](int64_t length) {
+    const JaggedTensor x = Random(1).normal(Ints{length}, {1, 16});
+    const JaggedTensor out = clone(x);
+    Context context;
+    const ContextScope scope(context);
+    scaled_dot_product_attention(x, x, x, {.out = out});
+    return context.counters().peak_bytes_in_use;
+  };
+  EXPECT_EQ(scratch(2000), scratch(100));
+  EXPECT_LT(scratch(2000), 200'000);
+}
+
+TEST(AttentionResources, OneLongSequenceOfOneHeadFeedsSixteenThreads) {
+  for (const auto& [queries, keys] : {std::pair{8192, 8192}, {1, 100'000}, {100, 100'000}}) {
+    const auto head = [](int64_t length) {
+      return from_dense(expand(zeros({64}), {1, length, 1, 64}));
+    };
+    const JaggedTensor query = head(queries);
+    const JaggedTensor key = head(keys);
+    const kernels::cpu::AttentionPlan plan({lengths_of(query.ragged()),
+                                            lengths_of(key.ragged()),
+                                            tokens(query),
+                                            tokens(key),
+                                            tokens(key),
+                                            {},
+                                            1,
+                                            0,
+                                            {.right = 0}},
+                                           16, std::pmr::new_delete_resource());
+    double total = 0;
+    for (const auto& task : plan.tasks) total += task.cost;
+    EXPECT_LT(plan.tasks.front().cost, total / 64);
+    EXPECT_TRUE(
+        std::ranges::is_sorted(plan.tasks, std::greater(), &kernels::cpu::AttentionTask::cost));
+  }
+}
+
+}  // namespace
+}  // namespace jagged::test

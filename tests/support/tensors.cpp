@@ -1,0 +1,99 @@
+#include "tests/support/tensors.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+namespace jagged::test {
+namespace {
+
+Shape values_shape(const Ragged& ragged, Shape features) {
+  features.insert(features.begin(), ragged.num_tokens());
+  return features;
+}
+
+}  // namespace
+
+Tensor counting(const Shape& sizes) {
+  Tensor x = empty(sizes);
+  std::iota(x.mutable_data<float>(), x.mutable_data<float>() + x.numel().value(), 1.0F);
+  return x;
+}
+
+JaggedTensor counting(const Ints& lengths, const Shape& features) {
+  const Ragged ragged = Ragged::from_lengths(lengths);
+  return {counting(values_shape(ragged, features)), ragged};
+}
+
+Floats floats(const Tensor& x) { return x.to_vector<float>(); }
+
+Ints ints(const Tensor& x) { return x.to_vector<int64_t>(); }
+
+Nested sequences(const JaggedTensor& x) {
+  Nested all;
+  for (const Tensor& sequence : unbind(x)) all.push_back(floats(sequence));
+  return all;
+}
+
+testing::AssertionResult same_bits(const JaggedTensor& a, const JaggedTensor& b) {
+  const Tensor first = contiguous(a).values();
+  const Tensor second = contiguous(b).values();
+  const size_t bytes = first.numel().value() * element_size(a.dtype());
+  if (a.dtype() == b.dtype() && a.sizes() == b.sizes() &&
+      (bytes == 0 || std::memcmp(first.data(), second.data(), bytes) == 0)) {
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure() << a << "\ndiffers from\n" << b;
+}
+
+int64_t Random::between(int64_t least, int64_t most) {
+  return least + static_cast<int64_t>(engine_() % (most - least + 1));
+}
+
+Tensor Random::normal(const Shape& sizes, DType dtype) {
+  const Tensor x = empty(sizes);
+  std::normal_distribution<float> distribution;
+  std::generate_n(x.mutable_data<float>(), x.numel().value(),
+                  [&] { return distribution(engine_); });
+  return to(x, dtype);
+}
+
+JaggedTensor Random::normal(const Ints& lengths, const Shape& features, DType dtype) {
+  const Ragged ragged = Ragged::from_lengths(lengths);
+  return {normal(values_shape(ragged, features), dtype), ragged};
+}
+
+JaggedTensor Random::scatter(const JaggedTensor& x) {
+  const Ints lengths = ints(x.lengths());
+  const int64_t widest_hole = one_in(2) ? 3 : 0;
+  Ints offsets = {between(0, widest_hole)};
+  for (const int64_t length : lengths)
+    offsets.push_back(offsets.back() + length + between(0, widest_hole));
+
+  Shape sizes = x.values().sizes();
+  sizes[x.ragged_dim() - 1] = offsets.back();
+  Ints order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (one_in(3)) std::shuffle(order.begin(), order.end(), engine_);
+
+  Shape buffer_sizes;
+  Ints steps;
+  Ints inverse(order.size());
+  for (int64_t dim = 0; dim < std::ssize(order); ++dim) {
+    steps.push_back(one_in(8) ? 2 : 1);
+    buffer_sizes.push_back(sizes[order[dim]] * steps[dim] + (one_in(4) ? between(1, 3) : 0));
+    inverse[order[dim]] = dim;
+  }
+  Tensor values = full(buffer_sizes, is_floating_point(x.dtype()) ? NAN : 1, x.dtype());
+  // Each slice ends where the buffer does, so that the sanitizer sees a read past the last element.
+  for (int64_t dim = 0; dim < std::ssize(order); ++dim) {
+    const SymInt reach = std::max<SymInt>((sizes[order[dim]] - 1) * steps[dim] + 1, 0);
+    values = slice(values, dim, buffer_sizes[dim] - reach, {}, steps[dim]);
+  }
+  JaggedTensor scattered(permute(values, inverse), Ragged::from_offsets(offsets, lengths),
+                         x.ragged_dim());
+  copy_(scattered, x);
+  return scattered;
+}
+
+}  // namespace jagged::test
