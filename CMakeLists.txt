@@ -37,6 +37,10 @@ set_target_properties(jagged PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # Batch invariance: the compiler may not fuse a multiply and an add in one loop and not in another.
 target_compile_options(jagged PRIVATE -ffp-contract=off -fno-semantic-interposition)
 
+# GCC 12 vectorises the scalar target's tiles into loads that run past the end of the values.
+set_source_files_properties(kernels/cpu/attention/task.cpp PROPERTIES
+  COMPILE_OPTIONS -fno-tree-vectorize)
+
 if(JAGGED_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import jagged
 from peers import Batch, Variant, peers
@@ -95,7 +96,7 @@ def compare(workload: dict[str, Any], threads: int, rounds: int) -> Result:
     torch.set_num_threads(threads)
     result = Result(workload["name"], threads, workload["flops"], 4 * workload["elements"])
     with jagged.Context(threads=threads):
-        expected = torch.from_dlpack(ours().values())
+        expected = from_dlpack(ours().values())
         runs: dict[str, Callable[[], object]] = {"jagged": ours}
         for peer, variants in peers(batch).items():
             try:

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cmath>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -47,14 +48,14 @@ std::string read_text(std::istream& file) {
   return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
 }
 
-// The lines that hold something, without their # comments.
+// The lines that hold something.
 std::vector<Line> content_lines(std::string_view text) {
   std::vector<Line> lines;
   for (int64_t number = 1; !text.empty(); ++number) {
     const size_t end = std::min(text.find_first_of("\r\n"), text.size());
     const std::string_view line = text.substr(0, end);
-    const std::string_view content = line.starts_with('#') ? "" : line.substr(0, line.find(" #"));
-    if (!trim(content, kAroundCells).empty()) lines.push_back({number, content});
+
+    if (!trim(line, kAroundCells).empty()) lines.push_back({number, line});
     text.remove_prefix(std::min(end + (text.substr(end, 2) == "\r\n" ? 2 : 1), text.size()));
   }
   return lines;
@@ -92,7 +93,8 @@ std::optional<double> number(std::string_view cell) {
 
 int64_t length(const Line& line, std::string_view cell) {
   const std::optional<double> value = number(cell);
-  if (cell.size() > 4 && cell[cell.size() - 4] == '.' && value) {
+  if (cell.size() > 4 && cell[cell.size() - 4] == '.' &&
+      cell.find_first_not_of("0123456789.") == std::string_view::npos) {
     reject(line, fmt::format("the dot in '{}' may mark thousands; write digits only", cell));
   }
   if (!value || *value < 0 || *value > kMaxLength || *value != std::floor(*value)) {
@@ -101,29 +103,66 @@ int64_t length(const Line& line, std::string_view cell) {
   return static_cast<int64_t>(*value);
 }
 
-// A title or a header: it has words, and no cell begins like a number.
+// A title, a comment or a header: no cell begins like a number.
 bool is_heading(const Line& line) {
-  return std::ranges::none_of(cells(line, separator_of(line)), [](std::string_view cell) {
-    return !cell.empty() &&
-           (std::isdigit(static_cast<unsigned char>(cell[0])) != 0 || number(cell));
-  });
+  return line.text.starts_with("# ") ||
+         std::ranges::none_of(cells(line, separator_of(line)), [](std::string_view cell) {
+           return !cell.empty() &&
+                  (std::isdigit(static_cast<unsigned char>(cell[0])) != 0 || number(cell));
+         });
 }
 
-size_t length_column(const Line& header, char separator) {
-  std::vector<size_t> matches;
+bool names_lengths(std::string_view text) {
+  std::string name(text);
+  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return name.ends_with("len") || name.ends_with("tokens") ||
+         name.find("length") != std::string::npos;
+}
+
+bool is_header(const Line& line) {
+  return !line.text.starts_with("# ") &&
+         std::ranges::any_of(cells(line, separator_of(line)), names_lengths);
+}
+
+// Every row counts: in a table, # is text, and a value that is missing is an error.
+std::vector<int64_t> read_table(const Line& header, std::span<const Line> rows) {
+  const char separator = separator_of(header);
   const Cells names = cells(header, separator);
-  for (size_t column = 0; column < names.size(); ++column) {
-    std::string name(names[column]);
-    for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-    if (name.ends_with("len") || name.find("length") != std::string::npos ||
-        name.ends_with("tokens")) {
-      matches.push_back(column);
-    }
-  }
-  if (matches.size() != 1) {
+  if (std::ranges::count_if(names, names_lengths) != 1) {
     reject(header, "exactly one column of a table must be named 'length' or 'tokens'");
   }
-  return matches[0];
+  const size_t column = std::ranges::find_if(names, names_lengths) - names.begin();
+  std::vector<int64_t> lengths;
+  for (const Line& line : rows) {
+    const Cells row = cells(line, separator);
+    if (row.size() <= column || row.size() > names.size()) {
+      reject(line, fmt::format("{} values stand under a header of {}", row.size(), names.size()));
+    }
+    lengths.push_back(length(line, row[column]));
+  }
+  return lengths;
+}
+
+// One length per line or, where `one_line_allowed`, all on one line.
+std::vector<int64_t> read_list(std::span<const Line> all_lines, bool one_line_allowed) {
+  std::vector<Line> lines;
+  for (const Line& line : all_lines) {
+    const std::string_view text = line.text.substr(0, line.text.find("# "));
+    if (!trim(text, kAroundCells).empty()) lines.push_back({line.number, text});
+  }
+  std::vector<int64_t> lengths;
+  for (const Line& line : lines) {
+    const Cells values = cells(line, separator_of(line));
+    if (values.size() > 1 && !(one_line_allowed && lines.size() == 1)) {
+      reject(
+          line,
+          fmt::format(
+              "'{:.40}' is not one number; several columns need a header that names one 'length'",
+              line.text));
+    }
+    for (const std::string_view value : values) lengths.push_back(length(line, value));
+  }
+  return lengths;
 }
 
 }  // namespace
@@ -131,33 +170,24 @@ size_t length_column(const Line& header, char separator) {
 std::vector<int64_t> read_lengths(std::istream& file) {
   const std::string text = read_text(file);
   const std::vector<Line> lines = content_lines(text);
-  const auto first = std::ranges::find_if_not(lines, is_heading);
-  if (first == lines.end()) throw std::runtime_error("the file has no lengths");
-  const char separator = separator_of(*first);
-  const size_t values = cells(*first, separator).size();
-  const size_t names = first == lines.begin() ? 0 : cells(first[-1], separator).size();
-  const bool has_header = names >= values;
-  const size_t width = std::max(values, names);
+  const auto first_number = std::ranges::find_if_not(lines, is_heading);
+  if (first_number == lines.end()) throw std::runtime_error("the file has no lengths");
 
-  std::vector<int64_t> lengths;
-  if (first + 1 == lines.end() && !has_header) {
-    for (const std::string_view cell : cells(*first, separator))
-      lengths.push_back(length(*first, cell));
-    return lengths;
+  // Whatever stands above the header is a title.
+  const auto header =
+      std::find_if(std::make_reverse_iterator(first_number), lines.rend(), is_header);
+  if (header == lines.rend()) {
+    // Without one, only a first line of words is passed over: later, it may be a missing value.
+    const bool titled =
+        first_number != lines.begin() &&
+        std::isalpha(static_cast<unsigned char>(trim(lines[0].text, kAroundCells)[0])) != 0;
+    return read_list(std::span(lines).subspan(titled ? 1 : 0), !titled);
   }
-  if (values > 1 && !has_header) {
-    reject(*first, "several columns need a header that names one 'length'; or give one per line");
-  }
-  const size_t column = values > 1 ? length_column(first[-1], separator) : 0;
-  for (auto line = first; line != lines.end(); ++line) {
-    const Cells row = cells(*line, separator);
-    if (row.size() <= column || row.size() > width) {
-      reject(*line, fmt::format("'{:.40}' has {} values, but {} are expected", line->text,
-                                row.size(), width));
-    }
-    lengths.push_back(length(*line, row[column]));
-  }
-  return lengths;
+  const std::span<const Line> rows = std::span(lines).last(lines.end() - header.base());
+  const char separator = separator_of(*header);
+  const bool is_table = cells(*header, separator).size() > 1 &&
+                        (separator != ' ' || cells(*first_number, ' ').size() > 1);
+  return is_table ? read_table(*header, rows) : read_list(rows, false);
 }
 
 }  // namespace jagged::bench

@@ -15,6 +15,7 @@ from pydoc_data.topics import topics
 
 import torch
 import torch.nn.functional as F
+from torch.utils.dlpack import from_dlpack
 from transformers import AutoModel, AutoTokenizer
 
 import jagged
@@ -78,7 +79,7 @@ def compare_layer(ragged: jagged.Ragged, inputs: list[torch.Tensor]) -> tuple[fl
         return [F.scaled_dot_product_attention(*sequence) for sequence in sequences]
 
     expected = torch.cat(theirs(), 2)[0].transpose(0, 1)
-    error = (torch.from_dlpack(ours().values()) - expected).abs().max() / expected.abs().max()
+    error = (from_dlpack(ours().values()) - expected).abs().max() / expected.abs().max()
     return float(error), milliseconds(ours), milliseconds(theirs)
 
 

@@ -8,6 +8,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
 target_link_libraries(_core PRIVATE jagged)
 
 nanobind_add_stub(jagged_stub MODULE _core OUTPUT _core.pyi
+  INCLUDE_PRIVATE  # or copy_, which ends in an underscore, would be left out
   PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt
   PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
 

@@ -7,6 +7,10 @@
 
 namespace jagged {
 
+namespace detail {
+struct Access;
+}
+
 // A source of tensor and scratch memory. Any thread may call it.
 class Allocator {
  public:
@@ -80,7 +84,12 @@ class ContextScope {
   ~ContextScope();
 
  private:
+  friend struct detail::Access;
   std::shared_ptr<Context::Impl> context_;
+  ContextScope* outer_;
 };
+
+// release_memory() of the context that this thread is using, which may be its own.
+void release_memory();
 
 }  // namespace jagged

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 
 #include "jagged/jagged_tensor.h"
@@ -44,6 +45,12 @@ JaggedTensor from_padded(const Tensor& padded, const Ragged& ragged,
                          const FromPaddedOptions& options = {});
 JaggedTensor from_padded(const Tensor& padded, const Indices& lengths,
                          const FromPaddedOptions& options = {});
+
+// Makes from_padded(padded, {0}) mean lengths, not a Ragged.
+inline JaggedTensor from_padded(const Tensor& padded, std::initializer_list<SymInt> lengths,
+                                const FromPaddedOptions& options = {}) {
+  return from_padded(padded, Indices(lengths), options);
+}
 
 // The same for a bool or integer mask [B, L] that is 1 on tokens and 0 on padding. Each row's
 // tokens must be adjacent; the padding may be on either side.

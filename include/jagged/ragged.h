@@ -15,22 +15,27 @@
 
 namespace jagged {
 
-// A parameter that takes int32 or int64 values as a braced list, a container or a 1-D Tensor. Like
-// a span, it refers to its argument and must not outlive the call.
+// A parameter that takes integers as a braced list, a container, or a 1-D int32 or int64 Tensor.
+// Like a span, it may refer to its argument and must not outlive the call.
 class Indices {
  public:
   Indices(Tensor tensor) : tensor_(std::move(tensor)) {}
-  Indices(std::initializer_list<int64_t> list) : Indices(std::span(list.begin(), list.size())) {}
+  Indices(std::initializer_list<SymInt> list) : tensor_(copy_of(list)) {}
   template <class Container>
-  requires requires(const Container& container) {
-    Tensor::borrow(std::data(container), {std::size(container)});
+  requires requires(const Container& container) { std::data(container); }
+  Indices(const Container& container) {
+    if constexpr (Element<std::remove_pointer_t<decltype(std::data(container))>>) {
+      tensor_ = Tensor::borrow(std::data(container), {std::size(container)});
+    } else {
+      tensor_ = copy_of(Shape(std::begin(container), std::end(container)));
+    }
   }
-  Indices(const Container& container)
-      : tensor_(Tensor::borrow(std::data(container), {std::size(container)})) {}
 
   const Tensor& tensor() const { return tensor_; }
 
  private:
+  static Tensor copy_of(std::span<const SymInt> list);
+
   Tensor tensor_;
 };
 
@@ -59,7 +64,7 @@ class Ragged {
   static Ragged from_offsets(const Indices& offsets, const Indices& lengths,
                              const RaggedOptions& options = {});
   // Makes from_offsets({0, 4}, {3}) mean lengths, not options.
-  static Ragged from_offsets(const Indices& offsets, std::initializer_list<int64_t> lengths) {
+  static Ragged from_offsets(const Indices& offsets, std::initializer_list<SymInt> lengths) {
     return from_offsets(offsets, Indices(lengths));
   }
 
@@ -75,7 +80,7 @@ class Ragged {
   Tensor offsets() const;
   Tensor lengths() const;
 
-  // Whether the sequences lie end to end from token 0.
+  // Whether the offsets are the running sum of the lengths.
   bool is_packed() const;
   // The same lengths, packed.
   Ragged packed() const;

@@ -5,6 +5,7 @@
 #include <iosfwd>
 #include <iterator>
 #include <memory>
+#include <ranges>
 #include <span>
 #include <utility>
 #include <vector>
@@ -41,8 +42,9 @@ class Tensor {
 
   // The same for a vector, array or span, which is checked to be large enough.
   template <class Container>
-  requires std::is_class_v<Container> && requires(Container& container) { std::span(container); }
-  static Tensor borrow(Container& container, Shape sizes, BorrowOptions options = {}) {
+  requires std::is_class_v<std::remove_reference_t<Container>> &&
+      std::ranges::contiguous_range<Container> && std::ranges::borrowed_range<Container>
+  static Tensor borrow(Container&& container, Shape sizes, BorrowOptions options = {}) {
     check_capacity(std::size(container), sizes, options.strides);
     return borrow(std::data(container), std::move(sizes), std::move(options));
   }

@@ -8,8 +8,8 @@
 #include "jagged/ragged.h"
 #include "jagged/tensor.h"
 
-// Results share memory with their input; only reshape, flatten, from_dense and to_dense may have to
-// copy. A JaggedTensor's batch dimension stays first, and its ragged dimension stays whole.
+// Results share memory with their input; only reshape and flatten may copy instead. A
+// JaggedTensor's batch dimension stays first, and its ragged dimension stays whole.
 namespace jagged {
 
 // The same elements in another shape; one size may be -1. For a JaggedTensor, the shape starts with
@@ -75,7 +75,8 @@ std::vector<Tensor> unbind(const JaggedTensor& x);
 JaggedTensor narrow(const Tensor& padded, const Indices& lengths);
 JaggedTensor narrow(const Tensor& padded, const Indices& starts, const Indices& lengths);
 
-// [B, L, ...] as B sequences of length L, and back; to_dense throws if the lengths differ.
+// [B, L, ...] as B sequences of length L, and back. Like narrow, these throw where the
+// strides or offsets allow no view; to_dense also if the lengths differ.
 JaggedTensor from_dense(const Tensor& batch);
 Tensor to_dense(const JaggedTensor& x);
 

@@ -87,10 +87,13 @@ void attend(const AttentionArgs& args, const Head& head) {
 
 void merge(const MergeAttentionArgs& args, const Head& head) {
   const int64_t length = args.lengths.lengths[head.sequence];
-  const Matrix a = head.read(args.a.values, length);
-  const Matrix b = head.read(args.b.values, length);
+  Matrix a = head.read(args.a.values, length);
+  Matrix b = head.read(args.b.values, length);
   for (int64_t i = 0; i < length; ++i) {
     Row weights{{head.read_lse(args.a, i), head.read_lse(args.b, i)}};
+    // Whatever the output of a part that saw no key holds, it counts for nothing.
+    if (weights[0] == kMinusInfinity) a.row(i).setZero();
+    if (weights[1] == kMinusInfinity) b.row(i).setZero();
     const double lse = softmax(weights);
     head.write(args.merged, i, weights[0] * a.row(i) + weights[1] * b.row(i), lse);
   }

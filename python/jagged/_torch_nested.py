@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from jagged._core import InvalidArgument, JaggedTensor, Ragged, from_sequences
+from jagged._core import InvalidArgument, JaggedTensor, Ragged, clone, contiguous, from_sequences
 
 if TYPE_CHECKING:
     import torch
@@ -27,27 +27,33 @@ def from_torch_nested(nested: torch.Tensor) -> JaggedTensor:
 def to_torch_nested(x: JaggedTensor, *, like: torch.Tensor | None = None) -> torch.Tensor:
     """A nested tensor with the jagged layout that shares x's values.
 
+    PyTorch's reductions read holes, and it has no read-only tensors, so such values are copied.
+
     PyTorch combines two nested tensors only if they hold the very same offsets tensor. The result
-    holds that of `like`, whose sequences must lie as x's do.
+    holds that of `like`, which must have x's lengths and no holes.
     """
     import torch
+    from torch.utils.dlpack import from_dlpack
 
-    offsets = torch.from_dlpack(x.offsets())
-    lengths = torch.from_dlpack(x.lengths()) if x.has_holes() else None
+    if x.has_holes():
+        x = contiguous(x)
+    if not x.values().is_writable():
+        x = clone(x)
+    offsets = from_dlpack(x.offsets())
     if like is not None:
         model: Any = like
-        theirs = from_torch_nested(like)
         if (
             like.layout != torch.jagged
-            or theirs.nested_int() != x.nested_int()
-            or theirs.offsets().tolist() != x.offsets().tolist()
+            or not torch.equal(model.offsets().long(), offsets)
+            or model.lengths() is not None
         ):
-            raise InvalidArgument(f"to_torch_nested: x has {x.ragged()}, like {theirs.ragged()}")
-        offsets, lengths = model.offsets(), model.lengths()
+            raise InvalidArgument(
+                f"to_torch_nested: like must have no holes, and the lengths of {x.ragged()}"
+            )
+        offsets = model.offsets()
     return torch.nested.nested_tensor_from_jagged(
-        torch.from_dlpack(x.values()),
+        from_dlpack(x.values()),
         offsets,
-        lengths,
         jagged_dim=x.ragged_dim(),
         min_seqlen=x.min_seqlen(),
         max_seqlen=x.max_seqlen(),

@@ -29,10 +29,10 @@ constexpr std::array<DlpackType, 6> kTypes = {{{DType::float32, Code::Float},
 std::string text(nb::handle object) { return nb::str(object).c_str(); }
 
 [[noreturn]] void reject_dtype(nb::handle object) {
-  throw InvalidArgument("cannot share an array of " +
-                        text(nb::getattr(object, "dtype", object.type())) +
-                        "; it must be dense, in native byte order, and of float32, float16, "
-                        "bfloat16, int32, int64 or bool");
+  throw InvalidArgument(
+      "cannot share an array of " + text(nb::getattr(object, "dtype", object.type())) +
+      "; it must be dense, in CPU memory, aligned, in native byte order, and of float32, float16, "
+      "bfloat16, int32, int64 or bool");
 }
 
 template <class Array>
@@ -68,6 +68,9 @@ Tensor import_array(nb::handle object) {
   if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
   if (nb::getattr(object, "is_nested", nb::none()).is(Py_True)) {
     throw InvalidArgument("a torch.nested tensor is not a dense array; use from_torch_nested");
+  }
+  if (nb::hasattr(object, "is_neg") && object.attr("is_neg")().is(Py_True)) {
+    throw InvalidArgument("DLPack would lose this tensor's sign; call resolve_neg() first");
   }
   if (nb::ndarray<> writable; nb::try_cast(object, writable, false))
     return borrow(object, writable);

@@ -6,6 +6,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <exception>
 #include <initializer_list>
@@ -22,7 +23,25 @@ void bind_context(nb::module_& module);
 void bind_views(nb::module_& module);
 void bind_operations(nb::module_& module);
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+class ReleasedGil {
+ public:
+  ReleasedGil() = default;
+  ReleasedGil(const ReleasedGil&) = delete;
+  ReleasedGil& operator=(const ReleasedGil&) = delete;
+  ~ReleasedGil() {
+    try {
+      PyEval_RestoreThread(thread_);
+    } catch (...) {
+      // The interpreter is exiting and ends this daemon thread by unwinding it, which would abort
+      // the process at the first destructor. The thread waits for the exit instead.
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* thread_ = PyEval_SaveThread();
+};
+using WithoutGil = nb::call_guard<ReleasedGil>;
 
 // An argument that became a Tensor while the GIL was held. A caster cannot throw, so it keeps the
 // reason for a failure, and the call throws it.

@@ -59,6 +59,8 @@ void bind_context(nb::module_& module) {
       .def("counters", &Context::counters)
       .def("reset_counters", &Context::reset_counters)
       .def("release_memory", &Context::release_memory);
+  module.def("release_memory", &release_memory,
+             "Frees the cache of the context that this thread is using.");
 }
 
 }  // namespace jagged::python

@@ -47,8 +47,10 @@ void def_shape_and_indexing(nb::class_<AnyTensor>& type) {
       .def("__repr__", &text<AnyTensor>)
       .def("__len__", [](const AnyTensor& x) { return x.size(0).value(); })
       .def("__iter__",
-           [](const AnyTensor& x) {
-             return nb::typed<nb::iterator, Tensor>(nb::iter(nb::cast(unbind(x))));
+           [](nb::handle_t<AnyTensor> x) {
+             const nb::module_ builtins = nb::module_::import_("builtins");
+             return nb::typed<nb::iterator, Tensor>(nb::iter(
+                 builtins.attr("map")(x.attr("__getitem__"), builtins.attr("range")(nb::len(x)))));
            })
       .def("__getitem__",
            [](const AnyTensor& x, int64_t index) {
@@ -58,10 +60,13 @@ void def_shape_and_indexing(nb::class_<AnyTensor>& type) {
                throw nb::index_error(error.what());
              }
            })
-      .def("__getitem__", [](const AnyTensor& x, const nb::slice& range) {
-        const auto [start, stop, step, count] = range.compute(x.size(0).value());
-        return slice(x, 0, start, stop, step);
-      });
+      .def(
+          "__getitem__",
+          [](const AnyTensor& x, const nb::slice& range) {
+            const auto [start, stop, step, count] = range.compute(x.size(0).value());
+            return slice(x, 0, start, stop, step);
+          },
+          nb::sig("def __getitem__(self, range: builtins.slice, /) -> typing.Self"));
 }
 
 void bind_tensor(nb::module_& module) {
@@ -77,11 +82,12 @@ void bind_tensor(nb::module_& module) {
       .def(
           "__dlpack__",
           [](const Tensor& x, const nb::kwargs& options) {
-            return export_array(x).attr("__dlpack__")(**options);
+            const bool copy = options.attr("pop")("copy", nb::none()).is(Py_True);
+            return export_array(copy ? clone(x) : x).attr("__dlpack__")(**options);
           },
           nb::sig("def __dlpack__(self, **options: object) -> typing.Any"))
       .def("__dlpack_device__", [](const Tensor&) { return std::pair(1, 0); })
-      .def("numpy", &to_numpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
+      .def("numpy", &to_numpy, nb::sig("def numpy(self) -> NDArray[typing.Any]"),
            "A NumPy array over the same memory.")
       .def(
           "__array__",
@@ -91,7 +97,7 @@ void bind_tensor(nb::module_& module) {
           },
           "dtype"_a = nb::none(), "copy"_a = nb::none(),
           nb::sig("def __array__(self, dtype: object = None, copy: bool | None = None) -> "
-                  "numpy.typing.NDArray[typing.Any]"))
+                  "NDArray[typing.Any]"))
       .def(
           "tolist",
           [](const Tensor& x) {

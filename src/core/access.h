@@ -11,6 +11,10 @@ struct Access {
   static const typename Handle::Impl& impl(const Handle& handle) {
     return handle.impl();
   }
+  template <class Scope>
+  static auto& context(const Scope& scope) {
+    return *scope.context_;
+  }
   template <class Handle>
   static Handle wrap(std::shared_ptr<const typename Handle::Impl> impl) {
     return Handle(std::move(impl));

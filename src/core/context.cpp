@@ -1,8 +1,8 @@
-#include <algorithm>
-#include <vector>
+#include <utility>
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/reference/kernels.h"
+#include "src/core/access.h"
 #include "src/core/context_impl.h"
 #include "src/core/fail.h"
 
@@ -18,8 +18,13 @@ int checked_threads(int threads) {
   return threads;
 }
 
-// Innermost last. Scopes may end in any order, as they do in coroutines.
-thread_local std::vector<Context::Impl*> contexts_in_scope;
+// Plain pointers, which still work in destructors that run after the thread's own objects are gone.
+thread_local ContextScope* innermost_scope = nullptr;
+thread_local Context::Impl* own_context = nullptr;
+
+struct OwnContextCleanup {
+  ~OwnContextCleanup() { delete std::exchange(own_context, nullptr); }
+};
 
 }  // namespace
 
@@ -32,9 +37,12 @@ Context::Impl::Impl(const ContextOptions& options)
 Context::Impl::~Impl() { memory->stop_caching(); }
 
 Context::Impl& current_context() {
-  if (!contexts_in_scope.empty()) return *contexts_in_scope.back();
-  thread_local Context::Impl own{ContextOptions{}};
-  return own;
+  if (innermost_scope != nullptr) return detail::Access::context(*innermost_scope);
+  if (own_context == nullptr) {
+    thread_local const OwnContextCleanup cleanup;
+    own_context = new Context::Impl(ContextOptions{});
+  }
+  return *own_context;
 }
 
 Context::Context(const ContextOptions& options) : impl_(std::make_shared<Impl>(options)) {}
@@ -56,20 +64,23 @@ void Context::reset_counters() {
 
 void Context::release_memory() { impl_->memory->release_cache(); }
 
-ContextScope::ContextScope(Context& context) : context_(context.impl_) {
-  contexts_in_scope.push_back(context_.get());
+void release_memory() { current_context().memory->release_cache(); }
+
+ContextScope::ContextScope(Context& context) : context_(context.impl_), outer_(innermost_scope) {
   std::thread::id user;
   const std::thread::id self = std::this_thread::get_id();
   if (!context_->user.compare_exchange_strong(user, self) && user != self) {
-    contexts_in_scope.pop_back();
     fail("ContextScope", "another thread is using this context; give each thread its own");
   }
   ++context_->scopes;
+  innermost_scope = this;
 }
 
 ContextScope::~ContextScope() {
-  const auto own = std::find(contexts_in_scope.rbegin(), contexts_in_scope.rend(), context_.get());
-  if (own != contexts_in_scope.rend()) contexts_in_scope.erase(std::next(own).base());
+  // Scopes may end in any order, as they do in coroutines.
+  ContextScope** link = &innermost_scope;
+  while (*link != nullptr && *link != this) link = &(*link)->outer_;
+  if (*link == this) *link = outer_;
   if (--context_->scopes == 0) context_->user = std::thread::id();
 }
 

@@ -90,7 +90,8 @@ void check_destination(const Call& call, const Type& type, const Value& out) {
     fail(call.name, "the destination's elements share memory, as after expand; clone it first");
   }
   if (std::ranges::any_of(call.inputs, [&](const Value& x) { return may_overlap(x, out); })) {
-    fail(call.name, "the destination overlaps an input; give it a buffer of its own");
+    fail(call.name,
+         "the destination's range of addresses meets an input's; give it a buffer of its own");
   }
 }
 

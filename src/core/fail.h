@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <new>
 #include <string>
 #include <string_view>
 
 #include "jagged/dtype.h"
+#include "jagged/error.h"
 #include "jagged/jagged_tensor.h"
 #include "jagged/sym_int.h"
 #include "jagged/tensor.h"
@@ -42,6 +44,18 @@ template <class... Args>
     throw_invalid(operation, {text.data(), text.size()}, fmt::make_format_args(shown...));
   }(printable(args)...);
   __builtin_unreachable();
+}
+
+// Calls `body`, and reports a failed allocation in it as that operation's OutOfMemory.
+template <class Body>
+auto naming_out_of_memory(std::string_view operation, const Body& body) {
+  try {
+    return body();
+  } catch (const OutOfMemory& error) {
+    throw OutOfMemory(fmt::format("{}: {}", operation, error.what()));
+  } catch (const std::bad_alloc&) {
+    throw OutOfMemory(fmt::format("{}: out of memory", operation));
+  }
 }
 
 }  // namespace jagged

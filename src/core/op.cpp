@@ -1,9 +1,7 @@
 #include "src/core/op.h"
 
 #include <algorithm>
-#include <new>
 
-#include "jagged/error.h"
 #include "src/core/context_impl.h"
 #include "src/core/destination.h"
 #include "src/core/shape.h"
@@ -47,13 +45,9 @@ Values run(const Op& op, const Call& call, const Value& out) {
 
 Values apply(const Op& op, std::span<const Value> inputs, std::span<const Attribute> attributes,
              const Value& out) {
-  try {
+  return naming_out_of_memory(op.name, [&] {
     return run(op, Call{op.name, inputs, attributes}, out);
-  } catch (const OutOfMemory& error) {
-    throw OutOfMemory(fmt::format("{}: {}", op.name, error.what()));
-  } catch (const std::bad_alloc&) {
-    throw OutOfMemory(fmt::format("{}: out of memory", op.name));
-  }
+  });
 }
 
 Shape Call::shape(size_t first) const {

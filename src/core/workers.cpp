@@ -1,12 +1,18 @@
 #include "src/core/workers.h"
 
+#include <fmt/core.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <exception>
 #include <latch>
 #include <thread>
 #include <unsupported/Eigen/CXX11/ThreadPool>
+
+#include "jagged/error.h"
 
 namespace jagged {
 namespace {
@@ -15,7 +21,19 @@ namespace {
 // nothing to claim, and never touches `task_`.
 class Job {
  public:
-  Job(int64_t count, const kernels::Resources::Task& task) : count_(count), task_(task) {}
+  Job(int64_t count, const kernels::Resources::Task& task) : count_(count), task_(task) {
+    std::fegetenv(&floating_point_);
+  }
+
+  // On another thread: flush-to-zero and rounding must be the caller's, or bits would depend on
+  // which thread took a task.
+  void help(int worker) noexcept {
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&floating_point_);
+    work(worker);
+    std::fesetenv(&own);
+  }
 
   void work(int worker) noexcept {
     for (int64_t index = next_++; index < count_; index = next_++) {
@@ -42,6 +60,7 @@ class Job {
  private:
   const int64_t count_;
   const kernels::Resources::Task& task_;
+  std::fenv_t floating_point_ = {};
   std::atomic<int64_t> next_ = 0;
   std::atomic<int64_t> finished_ = 0;
   std::latch done_{1};
@@ -49,10 +68,33 @@ class Job {
   std::exception_ptr error_;
 };
 
+// Eigen's pool hangs if starting a thread throws, so a failure is only recorded.
+struct RecordingEnvironment : Eigen::StlThreadEnvironment {
+  EnvThread* CreateThread(std::function<void()> body) {
+    try {
+      return StlThreadEnvironment::CreateThread(std::move(body));
+    } catch (const std::exception&) {
+      *failed = true;
+      return nullptr;
+    }
+  }
+
+  std::shared_ptr<bool> failed = std::make_shared<bool>(false);
+};
+
 }  // namespace
 
-struct Workers::Pool : Eigen::ThreadPool {
-  using Eigen::ThreadPool::ThreadPool;
+struct Workers::Pool : Eigen::ThreadPoolTempl<RecordingEnvironment> {
+  explicit Pool(int threads, const RecordingEnvironment& environment = {})
+      : ThreadPoolTempl(threads, environment) {
+    if (*environment.failed) {
+      Cancel();
+      throw Error(
+          fmt::format("Context: the system would not start {} threads; ask for fewer", threads));
+    }
+  }
+
+  const pid_t process = getpid();
 };
 
 Workers::Workers(int threads, ParallelFor host_parallel_for)
@@ -60,7 +102,11 @@ Workers::Workers(int threads, ParallelFor host_parallel_for)
   if (threads > 1 && !host_parallel_for_) pool_ = std::make_unique<Pool>(threads - 1);
 }
 
-Workers::~Workers() = default;
+Workers::~Workers() { abandon_inherited_pool(); }
+
+void Workers::abandon_inherited_pool() {
+  if (pool_ && pool_->process != getpid()) std::ignore = pool_.release();
+}
 
 void Workers::parallel_for(int64_t count, const kernels::Resources::Task& task) {
   const int workers = static_cast<int>(std::min<int64_t>(threads_, count));
@@ -70,11 +116,13 @@ void Workers::parallel_for(int64_t count, const kernels::Resources::Task& task) 
   }
   const auto job = std::make_shared<Job>(count, task);
   if (host_parallel_for_) {
-    host_parallel_for_(workers, [job](int worker) { job->work(worker); });
+    host_parallel_for_(workers, [job](int worker) { job->help(worker); });
   } else {
+    abandon_inherited_pool();
+    if (!pool_) pool_ = std::make_unique<Pool>(threads_ - 1);
     try {
       for (int worker = 1; worker < workers; ++worker) {
-        pool_->Schedule([job, worker] { job->work(worker); });
+        pool_->Schedule([job, worker] { job->help(worker); });
       }
     } catch (const std::bad_alloc&) {
       // Workers already started use the caller's stack, so the job goes on with fewer.

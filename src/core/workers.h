@@ -23,6 +23,9 @@ class Workers {
  private:
   struct Pool;
 
+  // A forked child has the pool but not its threads, so it can neither use nor destroy it.
+  void abandon_inherited_pool();
+
   int threads_;
   ParallelFor host_parallel_for_;
   std::unique_ptr<Pool> pool_;

@@ -1,7 +1,9 @@
 #include "src/ops/indices.h"
 
 #include <algorithm>
+#include <memory>
 
+#include "jagged/ragged.h"
 #include "src/core/fail.h"
 
 namespace jagged {
@@ -17,6 +19,12 @@ std::vector<int64_t> widen(const Tensor& list) {
 }
 
 }  // namespace
+
+Tensor Indices::copy_of(std::span<const SymInt> list) {
+  const auto entries = std::make_shared<std::vector<int64_t>>(list.size());
+  std::ranges::transform(list, entries->begin(), &SymInt::value);
+  return Tensor::borrow(*entries, {list.size()}, {.deleter = [entries] {}});
+}
 
 void check_indices(std::string_view operation, std::string_view what, const Tensor& list) {
   if (list.dim() != 1 || (list.dtype() != DType::int32 && list.dtype() != DType::int64)) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "jagged/copy.h"
 #include "jagged/views.h"
 #include "src/core/op.h"
 #include "src/core/ragged_impl.h"
@@ -18,6 +17,7 @@ enum Input : uint8_t { kPadded, kStarts, kLengths };
 
 Types narrow_type(const Call& call) {
   const Tensor& padded = call.tensor(kPadded);
+  check_padded(call.name, padded);
   for (const auto& [input, what] : {std::pair{kStarts, "starts"}, {kLengths, "lengths"}}) {
     if (!call.has(input)) continue;
     check_indices(call.name, what, call.tensor(input));
@@ -44,7 +44,7 @@ MergedRows merge_rows(std::string_view operation, const Tensor& padded) {
   // The rows of a wider buffer, or of [B, H, L, D] transposed, lie a whole number of tokens apart.
   if (from.strides[1] == 0 || from.strides[0] % from.strides[1] != 0 ||
       from.strides[0] < width * from.strides[1]) {
-    fail(operation, "the rows of {} do not follow each other in memory; use from_padded to copy",
+    fail(operation, "the rows of {} do not follow each other in memory; make it contiguous first",
          padded);
   }
   const int64_t pitch = from.strides[0] / from.strides[1];
@@ -58,7 +58,9 @@ MergedRows merge_rows(std::string_view operation, const Tensor& padded) {
 Values derive_narrow(const Call& call, const Types& /*types*/) {
   const Tensor& padded = call.tensor(kPadded);
   const int64_t width = padded.size(1).value();
-  std::vector<int64_t> lengths = read_indices(call.name, "lengths", call.tensor(kLengths));
+  std::vector<int64_t> lengths = call.has(kLengths)
+                                     ? read_indices(call.name, "lengths", call.tensor(kLengths))
+                                     : std::vector<int64_t>(padded.size(0).value(), width);
   std::vector<int64_t> offsets = call.has(kStarts)
                                      ? read_indices(call.name, "starts", call.tensor(kStarts))
                                      : std::vector<int64_t>(lengths.size());
@@ -75,47 +77,53 @@ Values derive_narrow(const Call& call, const Types& /*types*/) {
 }
 
 constexpr Op kNarrow{"narrow", narrow_type, derive_narrow};
+constexpr Op kFromDense{"from_dense", narrow_type, derive_narrow};
 
-JaggedTensor narrow_rows(const Values& inputs) {
-  const Values results = jagged::apply(kNarrow, inputs);
+JaggedTensor narrow_rows(const Op& op, const Values& inputs) {
+  const Values results = jagged::apply(op, inputs);
   return {std::get<Tensor>(results[0]), std::get<Ragged>(results[1])};
 }
 
-Types equal_lengths_type(const Call& call) { return {RaggedType{call.size(0)}}; }
-
-Values derive_equal_lengths(const Call& call, const Types& /*types*/) {
-  return {make_ragged(std::vector<int64_t>(call.size(0).value(), call.size(1).value()))};
+Types to_dense_type(const Call& call) {
+  const JaggedTensor& x = call.jagged(0);
+  if (x.min_seqlen() != x.max_seqlen()) {
+    fail(call.name, "the lengths of {} run from {} to {}; use to_padded", x, x.min_seqlen(),
+         x.max_seqlen());
+  }
+  return {TensorType{x.dtype(), padded_shape(x, x.max_seqlen())}};
 }
 
-constexpr Op kEqualLengths{"from_dense", equal_lengths_type, derive_equal_lengths};
+Values derive_to_dense(const Call& call, const Types& types) {
+  const JaggedTensor& x = call.jagged(0);
+  const Shape& sizes = std::get<TensorType>(types[0]).sizes;
+  if (x.numel() == 0) return {view_of(x.values(), sizes, row_major_strides(sizes))};
+  const std::vector<int64_t>& offsets = host_offsets(x.ragged());
+  const int64_t pitch = offsets[1] - offsets[0];
+  for (size_t i = 2; i + 1 < offsets.size(); ++i) {
+    if (offsets[i] - offsets[i - 1] != pitch) {
+      fail(call.name, "the sequences of {} are not evenly spaced; use to_padded to copy them", x);
+    }
+  }
+  const int64_t token_stride = x.values().strides()[x.ragged_dim() - 1];
+  kernels::Extents strides = {pitch * token_stride};
+  std::ranges::copy(x.values().strides(), strides.begin() + 1);
+  return {view_of(x.values(), sizes, strides, offsets[0] * token_stride)};
+}
+
+constexpr Op kToDense{"to_dense", to_dense_type, derive_to_dense};
 
 }  // namespace
 
 JaggedTensor narrow(const Tensor& padded, const Indices& lengths) {
-  return narrow_rows({padded, {}, lengths.tensor()});
+  return narrow_rows(kNarrow, {padded, {}, lengths.tensor()});
 }
 
 JaggedTensor narrow(const Tensor& padded, const Indices& starts, const Indices& lengths) {
-  return narrow_rows({padded, starts.tensor(), lengths.tensor()});
+  return narrow_rows(kNarrow, {padded, starts.tensor(), lengths.tensor()});
 }
 
-JaggedTensor from_dense(const Tensor& batch) {
-  check_padded("from_dense", batch);
-  return {flatten(batch, 0, 1), apply<Ragged>(kEqualLengths, {batch.size(0), batch.size(1)})};
-}
+JaggedTensor from_dense(const Tensor& batch) { return narrow_rows(kFromDense, {batch, {}, {}}); }
 
-Tensor to_dense(const JaggedTensor& x) {
-  if (x.min_seqlen() != x.max_seqlen()) {
-    fail("to_dense", "the lengths of {} run from {} to {}; use to_padded", x, x.min_seqlen(),
-         x.max_seqlen());
-  }
-  const int64_t dim = x.ragged_dim() - 1;
-  const Tensor values = x.has_holes() ? contiguous(x).values() : x.values();
-  Tensor dense = unflatten(values, dim, {x.size(0), x.max_seqlen()});
-  for (int64_t batch_dim = dim; batch_dim > 0; --batch_dim) {
-    dense = transpose(dense, batch_dim - 1, batch_dim);
-  }
-  return dense;
-}
+Tensor to_dense(const JaggedTensor& x) { return apply<Tensor>(kToDense, {x}); }
 
 }  // namespace jagged

@@ -3,9 +3,14 @@
 #include <string_view>
 
 #include "jagged/tensor.h"
-#include "src/core/fail.h"
+#include "src/core/shape.h"
 
 namespace jagged {
+
+// The shape of x with `width` in place of the nested int.
+inline Shape padded_shape(const JaggedTensor& x, const SymInt& width) {
+  return splice(with_size(x.values().sizes(), x.ragged_dim() - 1, width), 0, 0, {x.size(0)});
+}
 
 // Throws unless `padded` is [B, L, ...].
 inline void check_padded(std::string_view operation, const Tensor& padded) {

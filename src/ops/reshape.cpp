@@ -170,6 +170,8 @@ Tensor view(const Tensor& x, const Shape& shape) {
 
 JaggedTensor view(const JaggedTensor& x, const Shape& shape) {
   const ValuesShape target = values_shape("view", x, shape);
+  if (!view_strides(x.values(), target.holding(x)))
+    fail("view", "{} cannot be seen as {} without a copy; use reshape", x, shape);
   return {view(x.values(), target.holding(x)), x.ragged(), target.ragged_dim};
 }
 

@@ -108,8 +108,8 @@ Values derive_slice_each(const Call& call, const Types& /*types*/) {
   return part_of(x, std::move(starts), std::move(lengths));
 }
 
-constexpr Op kSliceBatch{"slice_batch", slice_batch_type, derive_slice_batch};
-constexpr Op kSliceEach{"slice_each", slice_each_type, derive_slice_each};
+constexpr Op kSliceBatch{"slice", slice_batch_type, derive_slice_batch};
+constexpr Op kSliceEach{"slice", slice_each_type, derive_slice_each};
 
 template <class AnyTensor>
 SymInt wrap_index(const AnyTensor& x, int64_t dim, const SymInt& index) {

@@ -18,6 +18,7 @@ std::vector<AnyTensor> split_evenly(const AnyTensor& x, const SymInt& size, int6
   const SymInt whole = size_to_split("split", x, dim);
   if (size < 1) fail("split", "size = {} is not positive", size);
   std::vector<AnyTensor> pieces;
+  naming_out_of_memory("split", [&] { pieces.reserve((whole / size).value() + 1); });
   SymInt start = 0;
   do {
     const SymInt stop = start + std::min(size, whole - start);
@@ -45,7 +46,8 @@ std::vector<AnyTensor> split_into(const AnyTensor& x, const Shape& sizes, int64_
 
 template <class AnyTensor>
 std::vector<Tensor> unbind_any(const AnyTensor& x) {
-  std::vector<Tensor> pieces(size_to_split("unbind", x, 0).value());
+  const int64_t count = size_to_split("unbind", x, 0).value();
+  auto pieces = naming_out_of_memory("unbind", [&] { return std::vector<Tensor>(count); });
   for (size_t i = 0; i < pieces.size(); ++i) pieces[i] = x[i];
   return pieces;
 }

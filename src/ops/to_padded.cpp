@@ -6,9 +6,9 @@
 #include "src/core/context_impl.h"
 #include "src/core/op.h"
 #include "src/core/ragged_impl.h"
-#include "src/core/shape.h"
 #include "src/core/tensor_impl.h"
 #include "src/ops/fill_value.h"
+#include "src/ops/padded_batch.h"
 
 namespace jagged {
 namespace {
@@ -28,8 +28,7 @@ Types to_padded_type(const Call& call) {
          longest - lengths.begin(), *longest, width);
   }
   pad_value(call);
-  const Shape row = with_size(x.values().sizes(), x.ragged_dim() - 1, width);
-  return {TensorType{x.dtype(), splice(row, 0, 0, {x.size(0)})}};
+  return {TensorType{x.dtype(), padded_shape(x, width)}};
 }
 
 void launch_to_padded(const Call& call, const Values& results, Context::Impl& context) {

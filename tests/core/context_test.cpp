@@ -1,4 +1,8 @@
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <atomic>
+#include <cfenv>
 #include <cstdlib>
 #include <latch>
 #include <thread>
@@ -131,6 +135,72 @@ TEST(Workers, UseEveryThreadAndSurviveAnException) {
     together.arrive_and_wait();
   });
   EXPECT_EQ(seen, 0b111);
+}
+
+TEST(Workers, ComputeInTheCallersFloatingPointMode) {
+  Workers workers(2, {});
+  std::latch together(2);
+  std::fesetround(FE_UPWARD);
+  workers.parallel_for(2, [&](int64_t, int) {
+    EXPECT_EQ(std::fegetround(), FE_UPWARD);
+    together.arrive_and_wait();
+  });
+  std::fesetround(FE_TONEAREST);
+}
+
+// Runs `child` in a forked process, which must exit with 0 within ten seconds.
+void expect_child_succeeds(const std::function<void()>& child) {
+  EXPECT_EXIT((alarm(10), child(), std::_Exit(1)), testing::ExitedWithCode(0), "");
+}
+
+TEST(ContextDeathTest, AForkedChildCanUseAndDestroyWhatItInherited) {
+  const JaggedTensor x = Random(1).normal(Ints{400}, {1, 64});
+  auto context = std::make_unique<Context>(ContextOptions{.threads = 3});
+  auto unused = std::make_unique<Context>(ContextOptions{.threads = 3});
+  const auto run = [&] {
+    const ContextScope scope(*context);
+    return attend(x);
+  };
+  const JaggedTensor expected = run();
+  // GCC 12's sanitizer can deadlock in a child if another thread was allocating during the fork.
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  expect_child_succeeds([&] {
+    const bool same = same_bits(run(), expected);
+    context.reset();
+    unused.reset();
+    std::_Exit(same ? 0 : 1);
+  });
+}
+
+TEST(ContextDeathTest, OperationsWorkInStaticDestructors) {
+  expect_child_succeeds([] {
+    zeros({1000});
+    std::atexit([] { std::_Exit(floats(full({1000}, 7)).back() == 7 ? 0 : 1); });
+    std::exit(1);
+  });
+}
+
+TEST(ContextDeathTest, ThreadsThatCannotStartAreAnError) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the sanitizer cannot run with little address space";
+#endif
+  expect_child_succeeds([] {
+    const rlimit limit{300 << 20, 300 << 20};
+    setrlimit(RLIMIT_AS, &limit);
+    try {
+      const Context context({.threads = 1024});
+    } catch (const Error&) {
+      std::_Exit(0);
+    }
+  });
+}
+
+TEST(Context, TheFreeReleaseMemoryReachesTheContextInUse) {
+  Context context;
+  const ContextScope scope(context);
+  empty({1000});
+  release_memory();
+  EXPECT_EQ(context.counters().bytes_cached, 0);
 }
 
 }  // namespace

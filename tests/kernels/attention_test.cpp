@@ -95,10 +95,9 @@ TEST_P(TunedAttention, MatchesTheReferenceOnRandomProblems) {
     SCOPED_TRACE(seed);
     Random random(seed);
     Problem problem = random_problem(random);
-    if (random.one_in(2)) {
-      for (JaggedTensor* x : {&problem.query, &problem.key, &problem.value})
-        *x = random.scatter(*x);
-    }
+    const bool scatter = random.one_in(2);
+    for (JaggedTensor* x : {&problem.query, &problem.key, &problem.value})
+      *x = scatter ? random.scatter(*x) : before_guard_page(*x);
     expect_matches_reference(problem);
   }
 }
@@ -173,6 +172,24 @@ TEST_P(TunedAttention, NanShowsInItsOwnSequenceAndNoOther) {
         EXPECT_TRUE(same_bits(slice(poisoned, 0, 0, {}, 2), slice(clean, 0, 0, {}, 2)));
       }
     }
+  }
+}
+
+TEST_P(TunedAttention, ReadsNothingPastTheLastToken) {
+  for (const int64_t length : {1, 6, 13, 48, 70}) {
+    for (const int64_t size : {2, 5, 16}) {
+      const JaggedTensor x = before_guard_page(Random(1).normal(Ints{length}, {1, size}));
+      expect_matches_reference({x, x, x});
+    }
+  }
+}
+
+TEST_P(TunedAttention, NeverReadsKeysThatNoQuerySees) {
+  for (const auto& [queries, keys] : {std::pair{2, 40}, {8, 40}, {60, 200}}) {
+    const JaggedTensor key = Random(1).normal(Ints{keys}, {1, 16});
+    copy_(slice(key[0], 0, 0, keys - queries - 3), full({}, NAN));
+    expect_matches_reference(
+        {Random(2).normal(Ints{queries}, {1, 16}), key, key, {.window = {3, 0}}});
   }
 }
 

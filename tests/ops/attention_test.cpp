@@ -135,7 +135,7 @@ TEST_P(Attention, MergingTwoHalvesGivesTheWhole) {
 }
 
 TEST_P(Attention, NoKeysIsTheIdentityOfMerging) {
-  const AttentionResult none = on_equal_scores(2, 0, {});
+  const AttentionResult none = {scalars({NAN, NAN}), on_equal_scores(2, 0, {}).lse};
   const AttentionResult some = on_equal_scores(2, 3, {.causal = true});
   EXPECT_TRUE(same_bits(merge_attention(none, some).output, some.output));
   EXPECT_TRUE(same_bits(merge_attention(some, none).lse, some.lse));
@@ -166,7 +166,7 @@ TEST(AttentionErrors, NameTheCause) {
   EXPECT_INVALID(attend(x, x, {.softcap = 0}), "softcap = 0");
   EXPECT_INVALID(attend(x, x, {.alibi_slopes = zeros({3})}), "alibi_slopes must be 4 floats");
   EXPECT_INVALID(attend(x, x, {.sinks = zeros({4}, DType::int32)}), "sinks must be 4 floats");
-  EXPECT_INVALID(attend(x, x, {.out = x}), "overlaps an input");
+  EXPECT_INVALID(attend(x, x, {.out = x}), "meets an input's");
   EXPECT_INVALID(attend(x, x, {.out = to(x, DType::float16)}), "the destination is f16");
   EXPECT_INVALID(attend(x, x, {.out = counting({2, 1}, {4, 8})}), "sequence 0 has length 1 in");
   EXPECT_INVALID(attend(x, x, {.out = transpose(clone(x), 1, 2)}), "layout of query");

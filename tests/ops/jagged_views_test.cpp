@@ -101,7 +101,7 @@ TEST(JaggedViews, NarrowReadsAPaddedTensorInPlace) {
   EXPECT_EQ(sequences(narrow(slice(padded, 1, 1, 3), {1, 2})), (Nested{{2}, {6, 7}}));
   EXPECT_INVALID(narrow(padded, {3, 0}, {2, 4}), "sequence 0 has 2 tokens from position 3");
   EXPECT_INVALID(narrow(padded, {1, 2, 3}), "has 2 sequences, but there are 3 lengths");
-  EXPECT_INVALID(narrow(transpose(padded, 0, 1), {1, 1, 1, 1}), "use from_padded");
+  EXPECT_INVALID(narrow(transpose(padded, 0, 1), {1, 1, 1, 1}), "make it contiguous");
   EXPECT_INVALID(narrow(counting({2}), {1, 1}), "[B, L, ...]");
 }
 
@@ -151,6 +151,17 @@ TEST(JaggedViews, RandomChainsDoToEachSequenceWhatTheDenseViewDoes) {
       ASSERT_EQ(min_and_max(x), (Shape{std::ranges::min(lengths), std::ranges::max(lengths)}));
     }
   }
+}
+
+TEST(JaggedViews, DenseConversionsNeverCopySoWritesAreNeverLost) {
+  const Tensor buffer = zeros({2, 2, 3});
+  const JaggedTensor x = from_dense(transpose(buffer, 1, 2));
+  copy_(x, counting({3, 3}, {2}));
+  EXPECT_EQ(floats(buffer), (Floats{1, 3, 5, 2, 4, 6, 7, 9, 11, 8, 10, 12}));
+  EXPECT_EQ(to_dense(x).data(), buffer.data());
+  EXPECT_EQ(floats(to_dense(x)), floats(counting({12})));
+  EXPECT_INVALID(from_dense(transpose(buffer, 0, 2)), "make it contiguous");
+  EXPECT_INVALID(to_dense(slice(counting({1, 2, 3}, {}), 1, 0, 1)), "not evenly spaced");
 }
 
 }  // namespace

@@ -95,5 +95,13 @@ TEST(Factories, FullKeepsIntegersExactAndRefusesWhatDoesNotFit) {
   EXPECT_INVALID(full({1}, -1e9, DType::float16), "does not fit");
 }
 
+TEST(Ragged, TakesAnyIntegerType) {
+  const Tensor x = counting({1, 2});
+  EXPECT_EQ(ints(Ragged::from_lengths(std::vector<size_t>{1, 2}).lengths()), (Ints{1, 2}));
+  EXPECT_EQ(ints(Ragged::from_lengths({x.size(0), sizeof(Float16)}).lengths()), (Ints{1, 2}));
+  EXPECT_EQ(sequences(from_padded(x, {0})), Nested{{}});
+  EXPECT_EQ(Tensor::borrow(std::span(x.data<float>(), 2), {2}).data(), x.data());
+}
+
 }  // namespace
 }  // namespace jagged::test

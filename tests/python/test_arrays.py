@@ -68,6 +68,7 @@ def test_offsets_cannot_be_changed_through_pytorch():
             lambda: Tensor(torch.nested.nested_tensor([torch.zeros(1)], layout=torch.jagged)),
             "from_torch_nested",
         ),
+        (lambda: Tensor(torch.tensor([1 + 2j]).conj().imag), "resolve_neg"),
         (lambda: Ragged.from_offsets([0, 2.5]), "entry 1 of the list is 2.5"),
         (lambda: Ragged.from_offsets(torch.zeros(2)), r"not f32\[2\]"),
         (lambda: jagged.zeros([1], jagged.DType.bfloat16).numpy(), "no bfloat16"),
@@ -102,7 +103,20 @@ def test_torch_nested_round_trip(kind):
     expected = [sequence.tolist() for sequence in nested.unbind()]
     assert [sequence.tolist() for sequence in ours] == expected
     assert [sequence.tolist() for sequence in back.unbind()] == expected
-    assert back.values().data_ptr() == nested.values().data_ptr()
+    assert (back.values().data_ptr() == nested.values().data_ptr()) == (kind != "holes")
+
+
+def test_pytorch_gets_neither_holes_nor_read_only_memory():
+    values = np.array([1, 2, 3, 100], np.float32)
+    assert jagged.to_torch_nested(JaggedTensor(values, Ragged.from_lengths([2, 1]))).sum() == 6
+    values.flags.writeable = False
+    jagged.to_torch_nested(JaggedTensor(values, Ragged.from_lengths([4]))).values().add_(1)
+    assert values[0] == 1
+
+
+def test_dlpack_copies_when_asked():
+    array = np.ones(2, np.float32)
+    assert not np.shares_memory(np.from_dlpack(Tensor(array), copy=True), array)
 
 
 def test_a_result_can_join_the_nested_tensor_it_came_from():

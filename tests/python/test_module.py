@@ -1,5 +1,6 @@
 """Views, padding and contexts, as Python spells them."""
 
+import subprocess
 import sys
 import threading
 from importlib.resources import files
@@ -114,6 +115,23 @@ def test_attention_releases_the_gil():
     finally:
         sys.setswitchinterval(interval)
     assert in_use > 0
+
+
+def test_the_interpreter_exits_cleanly_in_the_middle_of_calls():
+    script = """
+import threading, time, jagged
+x = jagged.from_dense(jagged.zeros([1, 64, 1, 64]))
+def forever():
+    while True:
+        jagged.scaled_dot_product_attention(x, x, x)
+threading.Thread(target=forever, daemon=True).start()
+jagged.Context(threads=2).__enter__()
+time.sleep(0.1)
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).returncode
+        == 0
+    )
 
 
 def test_the_package_ships_stubs_for_every_name():

@@ -1,5 +1,8 @@
 #include "tests/support/tensors.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -33,6 +36,21 @@ Nested sequences(const JaggedTensor& x) {
   Nested all;
   for (const Tensor& sequence : unbind(x)) all.push_back(floats(sequence));
   return all;
+}
+
+JaggedTensor before_guard_page(const JaggedTensor& x) {
+  const JaggedTensor packed = contiguous(x);
+  const int64_t bytes = packed.numel().value() * element_size(x.dtype());
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t usable = (bytes / page + 1) * page;
+  auto* first = static_cast<char*>(
+      mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  EXPECT_EQ(mprotect(first + usable, page, PROT_NONE), 0);
+  JaggedTensor guarded(Tensor::borrow(first + usable - bytes, x.dtype(), packed.values().sizes(),
+                                      {.deleter = [=] { munmap(first, usable + page); }}),
+                       packed.ragged(), x.ragged_dim());
+  copy_(guarded, packed);
+  return guarded;
 }
 
 testing::AssertionResult same_bits(const JaggedTensor& a, const JaggedTensor& b) {

@@ -33,6 +33,9 @@ Floats floats(const Tensor& x);
 Ints ints(const Tensor& x);
 // Each sequence's elements, in row-major order.
 Nested sequences(const JaggedTensor& x);
+// A packed copy that ends at a page which cannot be read. Unlike the sanitizer, this also checks
+// what the optimiser made of a kernel.
+JaggedTensor before_guard_page(const JaggedTensor& x);
 // The same type, and the same bits in every sequence.
 testing::AssertionResult same_bits(const JaggedTensor& a, const JaggedTensor& b);
 

@@ -60,18 +60,20 @@ class ShortKernel : SequenceKernel {
 
   void attend(Span heads) {
     const int64_t count = heads.size();
+    // Never empty: there is a key, and the first or the last query stands on one.
+    const Span seen = visible({0, x_.rows});
     const Rows<float> scores{work_.scores, softmax_.count(), pitch()};
     softmax_.start(query_heads(heads).begin);
-    const Rows<const float> keys = fetch(x_.key, heads, key_buffer());
+    const Rows<const float> keys = fetch(x_.key, seen, heads, key_buffer());
     for_each_block({0, x_.rows}, kTileRows, [&](Span tile) HWY_ATTR {
       transpose_queries(tile, count, pitch(), work_.queries);
-      score_across_lanes({count, tile.size(), x_.keys.size(), x_.key.size}, work_.queries,
+      score_across_lanes({count, tile.size(), seen.size(), x_.key.size}, work_.queries,
                          transposed_size(), keys, scores.from(0, tile.begin), lookahead_);
     });
-    softmax_.update({0, softmax_.count()}, x_.keys, scores, lookahead_);
+    softmax_.update({0, softmax_.count()}, seen, scores, lookahead_);
 
-    const Product weighing{count, x_.rows, x_.keys.size(), whole_vectors(x_.value.size)};
-    const Rows<const float> values = fetch(x_.value, heads, value_buffer());
+    const Product weighing{count, x_.rows, seen.size(), whole_vectors(x_.value.size)};
+    const Rows<const float> values = fetch(x_.value, seen, heads, value_buffer());
     if (has_whole_vectors(x_.output.values)) {
       visit_float_dtype(x_.output.values.dtype,
                         [&]<class T>(T) HWY_ATTR { write_output<T>(weighing, scores, values); });
@@ -85,9 +87,9 @@ class ShortKernel : SequenceKernel {
     softmax_.finish(x_.output);
   }
 
-  Rows<const float> fetch(const SequenceHeads& x, Span heads, Rows<float> buffer) const {
-    return is_plain_float(x) ? in_place<float>(x, x_.keys, heads.begin)
-                             : staged(x, x_.keys, heads, buffer);
+  Rows<const float> fetch(const SequenceHeads& x, Span seen, Span heads, Rows<float> buffer) const {
+    return is_plain_float(x) ? in_place<float>(x, seen, heads.begin)
+                             : staged(x, seen, heads, buffer);
   }
 
   template <class T>
