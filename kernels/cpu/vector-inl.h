@@ -14,7 +14,12 @@
 #include "jagged/dtype.h"
 
 // For the lambdas of inner loops: vectors stay in registers only if every level is inlined.
+// Instrumenting all those copies would take the sanitizer's build many minutes.
+#ifdef __SANITIZE_ADDRESS__
+#define JAGGED_INLINE HWY_ATTR __attribute__((noinline))
+#else
 #define JAGGED_INLINE HWY_ATTR __attribute__((always_inline))
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {

@@ -66,7 +66,7 @@ void def_shape_and_indexing(nb::class_<AnyTensor>& type) {
             const auto [start, stop, step, count] = range.compute(x.size(0).value());
             return slice(x, 0, start, stop, step);
           },
-          nb::sig("def __getitem__(self, range: builtins.slice, /) -> typing.Self"));
+          nb::sig("def __getitem__(self, range: _Slice, /) -> typing.Self"));
 }
 
 void bind_tensor(nb::module_& module) {

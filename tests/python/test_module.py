@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from importlib.resources import files
+from pathlib import Path
 
 import pytest
 import torch
@@ -132,6 +133,13 @@ time.sleep(0.1)
         subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).returncode
         == 0
     )
+
+
+def test_the_manuals_example_runs():
+    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    names = {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    assert torch.equal(names["padded"][1, 0], names["values"][3])
 
 
 def test_the_package_ships_stubs_for_every_name():
