@@ -15,8 +15,7 @@ TEST(LengthsFile, ReadsFilesAsPeopleSaveThem) {
                                "12\r\n7\r\n130",
                                "12\r7\r130\r",
                                "\n 12 \n\n7\n\t\n130\n\n",
-                               "\xEF\xBB\xBF"
-                               "12\n7\n130\n",
+                               "\uFEFF12\n7\n130\n",
                                "12,7,130\n",
                                "12; 7; 130",
                                "12 7  130",

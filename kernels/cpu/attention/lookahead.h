@@ -43,6 +43,7 @@ class Lookahead {
     int64_t offset = offset_;
     for (int64_t left = pieces_per_step_; left > 0; --left) {
       for (int64_t line = 0; line < kPiece; line += kLine) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
         __builtin_prefetch(reinterpret_cast<const void*>(row + offset + line));
       }
       offset += kPiece;

@@ -70,7 +70,7 @@ HWY_INLINE void score_rows_by_dots(Product size, Rows<const float> queries, Rows
     store_four_sums(dots[0], dots[1], dots[2], dots[3], sums);
     store_four_sums(dots[4], dots[5], dots[6], dots[7], sums + 4);
     unrolled<kKeys>([&](int k) JAGGED_INLINE {
-      std::memcpy(scores[key(k)], sums + k * kRows, kRows * sizeof(float));
+      std::memcpy(scores[key(k)], sums + int64_t{k} * kRows, kRows * sizeof(float));
     });
   }
 }
