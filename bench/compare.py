@@ -16,7 +16,7 @@ from torch.utils.dlpack import from_dlpack
 
 import jagged
 from peers import Batch, Variant, peers
-from report import Result, draw_chart, format_table
+from report import PEERS, Result, draw_chart, format_table
 
 # Relative to the largest output, for two float32 sums in different orders.
 TOLERANCE = 1e-5
@@ -84,7 +84,7 @@ def random_batch(workload: dict[str, Any]) -> Batch:
     )
 
 
-def compare(workload: dict[str, Any], threads: int, rounds: int) -> Result:
+def compare(workload: dict[str, Any], threads: int, rounds: int, chosen: list[str]) -> Result:
     batch = random_batch(workload)
     query = jagged.JaggedTensor(batch.query, jagged.Ragged.from_lengths(batch.query_lengths))
     key = jagged.JaggedTensor(batch.key, jagged.Ragged.from_lengths(batch.key_lengths))
@@ -99,6 +99,9 @@ def compare(workload: dict[str, Any], threads: int, rounds: int) -> Result:
         expected = from_dlpack(ours().values())
         runs: dict[str, Callable[[], object]] = {"jagged": ours}
         for peer, variants in peers(batch).items():
+            if peer not in chosen:
+                result.notes[peer] = "not asked for"
+                continue
             try:
                 variant = fastest(peer, variants, expected)
             except RuntimeError as error:
@@ -129,6 +132,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[2, 1])
     parser.add_argument("--rounds", type=int, default=11, help="turns for each contestant")
     parser.add_argument("--only", nargs="+", metavar="WORKLOAD", help="run only these")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="time only these")
     parser.add_argument("--chart", type=Path, help="draw the first thread count to this file")
     options, bench_flags = parser.parse_known_args()
     if min(options.rounds, *options.threads) < 1:
@@ -154,7 +158,11 @@ def main() -> None:
         for threads in options.threads:
             for name in names:
                 print(f"timing {name} on {threads} thread(s)", file=sys.stderr)
-                results.append(compare(workloads[name], threads, options.rounds))
+                result = compare(workloads[name], threads, options.rounds, options.peers)
+                if len(result.seconds) == 1:
+                    sys.exit(f"no peer could run {name}: {result.notes}")
+                print(f"  {result.speed('jagged'):.2f}x", file=sys.stderr)
+                results.append(result)
     print(f"float32, PyTorch {torch.__version__}, times in ms\n\n{format_table(results)}")
     if options.chart:
         draw_chart(results[: len(names)], torch.__version__, options.chart)

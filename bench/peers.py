@@ -185,11 +185,16 @@ def peers(batch: Batch) -> dict[str, Iterator[Variant]]:
     order = [i for i, length in enumerate(batch.key_lengths) if length > 0]
     by_length = sorted(order, key=lambda i: batch.key_lengths[i])
 
+    def mostly_padding(groups: list[list[int]]) -> bool:
+        """Such buckets cannot win, and trying them would take most of the run."""
+        return sum(map(batch.score_bytes, groups)) > 3 * sum(batch.score_bytes([i]) for i in order)
+
     def buckets() -> Iterator[Variant]:
         for size in (4, 16, 64):
             if size < len(order):
                 groups = [by_length[i : i + size] for i in range(0, len(order), size)]
-                yield from bucketed(batch, f"{size} per bucket", groups)
+                if not mostly_padding(groups):
+                    yield from bucketed(batch, f"{size} per bucket", groups)
         for slack in (0, 10, 25, 50):
             groups = []
             for i in by_length:

@@ -32,7 +32,7 @@ def test_every_peer_computes_what_jagged_does(queries, causal, monkeypatch, tmp_
         "flops": 1,
         "elements": 1,
     }
-    result = compare.compare(workload, threads=1, rounds=1)
+    result = compare.compare(workload, threads=1, rounds=1, chosen=report.PEERS)
     assert {"jagged", "loop", "buckets", "padded"} <= set(result.seconds)
     assert "tiny" in report.format_table([result])
     report.draw_chart([result], torch.__version__, tmp_path / "chart.svg")
