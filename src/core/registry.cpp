@@ -10,7 +10,7 @@
 
 namespace jagged {
 
-struct NestedInt::Impl : std::enable_shared_from_this<Impl> {
+struct NestedInt::Impl {
   Impl(std::span<const int64_t> lengths, size_t hash)
       : lengths(lengths.begin(), lengths.end()), hash(hash) {}
   Impl(const Impl&) = delete;
@@ -20,6 +20,9 @@ struct NestedInt::Impl : std::enable_shared_from_this<Impl> {
   const std::vector<int64_t> lengths;
   const size_t hash;
   int64_t id = 0;
+  // Not enable_shared_from_this: its const conversion briefly owns the entry, and if that is the
+  // last owner, the destructor runs under the registry's mutex.
+  std::weak_ptr<const Impl> self;
 };
 
 namespace {
@@ -61,12 +64,13 @@ NestedInt registry::intern(std::span<const int64_t> lengths, size_t hash) {
   const std::lock_guard lock(registry.mutex);
   for (auto [entry, last] = registry.entries.equal_range(hash); entry != last; ++entry) {
     if (!std::ranges::equal(entry->second->lengths, lengths)) continue;
-    if (auto live = entry->second->weak_from_this().lock()) {
+    if (auto live = entry->second->self.lock()) {
       return detail::Access::wrap<NestedInt>(std::move(live));
     }
   }
   added = std::make_shared<NestedInt::Impl>(lengths, hash);
   added->id = registry.next_id++;
+  added->self = added;
   registry.entries.emplace(hash, added.get());
   return detail::Access::wrap<NestedInt>(added);
 }

@@ -41,7 +41,7 @@ TEST(Registry, ThreadsAgreeWhileEntriesComeAndGo) {
   std::vector<std::jthread> threads(4);
   for (std::jthread& thread : threads) {
     thread = std::jthread([] {
-      for (int64_t i = 0; i < 3000; ++i) {
+      for (int64_t i = 0; i < 20000; ++i) {
         const NestedInt held = Ragged::from_lengths({i % 3, 5}).nested_int();
         ASSERT_EQ(held, Ragged::from_lengths({i % 3, 5}).nested_int());
       }
