@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "kernels/kernel.h"
+#include "kernels/page_table.h"
 #include "kernels/plan_cache.h"
 #include "kernels/strided.h"
 
@@ -30,6 +32,11 @@ struct Visibility {
   constexpr Span keys(Span positions) const {
     return {positions.begin - left, positions.end + right};
   }
+  // Those of a sequence's keys that any of its queries sees.
+  constexpr Span keys_of_sequence(int64_t queries, int64_t count) const {
+    const int64_t first = first_position(queries, count);
+    return queries == 0 ? Span{} : keys({first, first + queries}).within({0, count});
+  }
 };
 
 // An output [tokens, heads, size] with its log-sum-exp, f32[tokens, heads].
@@ -47,6 +54,8 @@ struct AttentionArgs {
   Tokens key;
   Tokens value;
   AttentionOutput output;
+  // If there is one, key and value are pools. Only the entries that PageUse names are followed.
+  std::optional<PageTable> pages = {};
 
   double scale = 1;
   // 0 for none.

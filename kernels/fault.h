@@ -36,6 +36,9 @@ enum class Problem : int {
   id_out_of_range,
   count_out_of_range,
   position_past_limit,
+  too_few_pages,
+  page_out_of_range,
+  more_appended_than_length,
 };
 
 struct Fault {

@@ -22,6 +22,12 @@ class OutOfMemory : public Error {
   using Error::Error;
 };
 
+// A PagedKVCache has too few free pages.
+class OutOfPages : public OutOfMemory {
+ public:
+  using OutOfMemory::OutOfMemory;
+};
+
 // A traced function did what a trace cannot record, such as reading a tensor's data.
 class TraceError : public Error {
  public:

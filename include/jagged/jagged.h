@@ -17,6 +17,7 @@
 #include "jagged/normalization.h"
 #include "jagged/operation.h"
 #include "jagged/padding.h"
+#include "jagged/paged.h"
 #include "jagged/ragged.h"
 #include "jagged/ragged_dim.h"
 #include "jagged/reductions.h"

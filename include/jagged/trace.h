@@ -42,8 +42,8 @@ struct Trace {
     // Names and printed values. Those that are false or unset are left out.
     std::vector<std::pair<std::string, std::string>> attributes = {};
     std::vector<size_t> results = {};
-    // Whether its first result is an earlier variable, which it overwrites.
-    bool writes = false;
+    // How many of its first results are earlier variables, which it writes to.
+    size_t writes = 0;
     // Whether it only names a part of its input, as values() does. Such a node prints no line.
     bool is_accessor = false;
     // Such as model.cpp:41. Empty for code that was compiled without -g or -g1.

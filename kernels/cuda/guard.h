@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/grid.h"
 #include "kernels/fault.h"
+#include "kernels/page_table.h"
 #include "kernels/strided.h"
 
 // How kernels report bad data, and keep it from taking them out of bounds.
@@ -45,6 +46,12 @@ class CapacityGuard {
     }
     if (!lengths.on_host)
       limits_[count_++] = {lengths.packed_offsets + lengths.count, lengths.token_bound};
+  }
+
+  // After the lengths of its batch.
+  void add(const PageTable& table) {
+    if (table.unchecked_capacity)
+      limits_[count_++] = {table.starts + batch_size_, *table.unchecked_capacity};
   }
 
   bool is_needed() const { return count_ > 0; }

@@ -18,15 +18,19 @@ constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 struct Head {
   int64_t sequence;
   int64_t head;
+  std::optional<PageTable> pages = {};
 
   std::byte* address(const Tokens& x, int64_t token, int64_t feature = 0) const {
-    return x.rows.at(x.offset(sequence, token) + head * x.rows.strides[1] +
-                     feature * x.rows.strides[2]);
+    const int64_t offset = pages ? pages->offset(x, sequence, token) : x.offset(sequence, token);
+    return x.rows.at(offset + head * x.rows.strides[1] + feature * x.rows.strides[2]);
   }
 
-  Rows read(const Tokens& x, int64_t length) const {
+  // Tokens that are not `wanted` may have no page, and are NaN.
+  Rows read(const Tokens& x, int64_t length, Span wanted = {0, kUnbounded}) const {
     return Rows::NullaryExpr(length, x.rows.sizes[2], [&](int64_t token, int64_t feature) {
-      return load_element<double>(address(x, token, feature), x.rows.dtype);
+      return token >= wanted.begin && token < wanted.end
+                 ? load_element<double>(address(x, token, feature), x.rows.dtype)
+                 : std::numeric_limits<double>::quiet_NaN();
     });
   }
 
@@ -58,10 +62,11 @@ double softmax(Row& logits) {
 void attend(const AttentionArgs& args, const Head& head) {
   const int64_t query_count = args.query_lengths.lengths[head.sequence];
   const int64_t key_count = args.key_lengths.lengths[head.sequence];
-  const Head kv_head{head.sequence, head.head / args.group()};
+  const Head kv_head{head.sequence, head.head / args.group(), args.pages};
+  const Span seen = args.visibility.keys_of_sequence(query_count, key_count);
   const Rows queries = head.read(args.query, query_count);
-  const Rows keys = kv_head.read(args.key, key_count);
-  const Rows values = kv_head.read(args.value, key_count);
+  const Rows keys = kv_head.read(args.key, key_count, seen);
+  const Rows values = kv_head.read(args.value, key_count, seen);
 
   for (int64_t i = 0; i < query_count; ++i) {
     // Spelled out, not shared with the tuned kernels, so that each checks the other.

@@ -93,14 +93,13 @@ kernels::Strided move_dim(kernels::Strided array, int64_t from, int64_t to) {
 }
 
 std::any PlansOf::find_or_make(const Key& key, const Make& make) {
-  const Ragged::Impl& first = Access::impl(first_.ragged());
-  const Ragged::Impl& second = Access::impl(second_.ragged());
-  Context::Impl& context = current_context(first_.device());
+  const Ragged::Impl& first = Access::impl(first_);
+  const Ragged::Impl& second = Access::impl(second_);
   const auto make_entry = [&] {
     DeviceCache::Entry entry;
     entry.plan = make([&](int64_t bytes) {
-      entry.memory = allocate_tensor(context, DType::boolean, {bytes});
-      context.stream->will_write(entry.memory);
+      entry.memory = allocate_tensor(context_, DType::boolean, {bytes});
+      context_.stream->will_write(entry.memory);
       return static_cast<std::byte*>(entry.memory.mutable_data());
     });
     return entry;
@@ -108,7 +107,7 @@ std::any PlansOf::find_or_make(const Key& key, const Make& make) {
   DeviceCache& cache = cache_of(second);
   return jagged::find_or_make(
              is_replayed(first) || is_replayed(second) ? nullptr : &cache,
-             {cache.serial(), cache_of(first).serial(), context.device.index(), key}, context,
+             {cache.serial(), cache_of(first).serial(), context_.device.index(), key}, context_,
              make_entry)
       .plan;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "jagged/context.h"
 #include "jagged/jagged_tensor.h"
 #include "kernels/plan_cache.h"
 #include "kernels/strided.h"
@@ -27,13 +28,15 @@ kernels::Strided move_dim(kernels::Strided array, int64_t from, int64_t to);
 // changes.
 class PlansOf final : public kernels::PlanCache {
  public:
-  PlansOf(const JaggedTensor& first, const JaggedTensor& second) : first_(first), second_(second) {}
+  PlansOf(const Ragged& first, const Ragged& second, Context::Impl& context)
+      : first_(first), second_(second), context_(context) {}
 
   std::any find_or_make(const Key& key, const Make& make) override;
 
  private:
-  const JaggedTensor& first_;
-  const JaggedTensor& second_;
+  const Ragged& first_;
+  const Ragged& second_;
+  Context::Impl& context_;
 };
 
 }  // namespace jagged

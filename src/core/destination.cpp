@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 
 #include "src/core/batch_arguments.h"
 #include "src/core/fail.h"
@@ -58,6 +59,31 @@ bool may_overlap_itself(const JaggedTensor& batch) {
   return may_overlap_itself(rows);
 }
 
+// Whether the two are slices of one array that does not overlap itself, as the keys and values of a
+// pool [pages, 2, page_size, Hkv, D] are.
+bool interleave(const Tensor& a, const Tensor& b) {
+  Strided both = strided(a);
+  const Strided other = strided(b);
+  const int64_t distance = std::abs(addresses(other).begin - addresses(both).begin);
+  if (both.dtype != other.dtype || both.rank != other.rank || both.strides != other.strides ||
+      both.rank == kernels::kMaxRank || distance % element_size(both.dtype) != 0) {
+    return false;
+  }
+  std::ranges::transform(both.sizes, other.sizes, both.sizes.begin(), std::ranges::max);
+  both.sizes[both.rank] = 2;
+  both.strides[both.rank++] = distance / element_size(both.dtype);
+  return !may_overlap_itself(both);
+}
+
+void check_writable(const Call& call, const Value& out) {
+  const auto* batch = std::get_if<JaggedTensor>(&out);
+  const Tensor& values = batch != nullptr ? batch->values() : std::get<Tensor>(out);
+  if (!values.is_writable()) fail(call.name, "the destination is read-only");
+  if (batch != nullptr ? may_overlap_itself(*batch) : may_overlap_itself(strided(values))) {
+    fail(call.name, "the destination's elements share memory, as after expand; clone it first");
+  }
+}
+
 template <class AnyTensor>
 void check_type(const Call& call, const AnyTensor& out, DType dtype, const Shape& sizes) {
   if (out.dtype() != dtype || out.sizes() != sizes) {
@@ -83,19 +109,21 @@ void check_destination_type(const Call& call, const Type& type, const Value& out
   check_type(call, std::get<JaggedTensor>(out), dtype, sizes);
 }
 
-void check_destination(const Call& call, const Type& type, const Value& out) {
-  check_destination_type(call, type, out);
-  const auto* batch = std::get_if<JaggedTensor>(&out);
-  const Tensor& values = batch != nullptr ? batch->values() : std::get<Tensor>(out);
-  const bool repeats =
-      batch != nullptr ? may_overlap_itself(*batch) : may_overlap_itself(strided(values));
-  if (!values.is_writable()) fail(call.name, "the destination is read-only");
-  if (repeats) {
-    fail(call.name, "the destination's elements share memory, as after expand; clone it first");
-  }
-  if (std::ranges::any_of(call.inputs, [&](const Value& x) { return may_overlap(x, out); })) {
-    fail(call.name,
-         "the destination's range of addresses meets an input's; give it a buffer of its own");
+void check_destinations(const Op& op, const Call& call, const Types& types,
+                        std::span<const Value> written) {
+  for (size_t i = 0; i < written.size(); ++i) {
+    check_destination_type(call, types[i], written[i]);
+    check_writable(call, written[i]);
+    const auto meets = [&](const Value& x) { return may_overlap(x, written[i]); };
+    if (std::ranges::any_of(call.inputs.subspan(op.updates), meets)) {
+      fail(call.name,
+           "the destination's range of addresses meets an input's; give it a buffer of its own");
+    }
+    for (const Value& other : written.first(i)) {
+      if (meets(other) && !interleave(std::get<Tensor>(other), std::get<Tensor>(written[i]))) {
+        fail(call.name, "two destinations may share memory; give each a buffer of its own");
+      }
+    }
   }
 }
 

@@ -46,6 +46,12 @@ std::string_view wording(kernels::Problem problem) {
       return "counts[{0}] = {1} is out of range for a sequence of {2} tokens";
     case position_past_limit:
       return "sequence {} has {} tokens from position {}, which runs past the dtype's limit of {}";
+    case too_few_pages:
+      return "sequence {} has {} tokens, which need {} pages of {}, but its row of the page table "
+             "has {}";
+    case page_out_of_range: return "page_table[{}, {}] = {} is out of range for a pool of {} pages";
+    case more_appended_than_length:
+      return "sequence {} gets {} tokens, but its length is {}; lengths count the new tokens too";
     case none: break;
   }
   return "an unknown fault";

@@ -67,16 +67,14 @@ void will_write(Stream& stream, const Value& result) {
 Values shapes_only(const Op& op, const Call& call, const Value& out) {
   for (const Value& input : call.inputs) check_own_trace(input);
   check_own_trace(out);
-  const bool moves = std::ranges::count(call.attributes, "device", &Attribute::name) > 0;
   Values results;
   for (const Type& type : op.shape_rule(call)) {
-    if (std::holds_alternative<RaggedType>(type) || out.index() != 0 ||
+    if (std::holds_alternative<RaggedType>(type) || !destinations(op, call, out).empty() ||
         std::ranges::count(values_type(type).sizes, kSizeFromData) > 0) {
       fail(call.name, "it needs data, but was given a tensor that is only a shape");
     }
     const auto& [dtype, sizes] = values_type(type);
-    const Tensor values = shape_only(
-        sizes, dtype, moves ? call.attribute<Device>("device") : launch_device(call, {}));
+    const Tensor values = shape_only(sizes, dtype, result_device(op, call, out));
     const auto* batch = std::get_if<JaggedType>(&type);
     results.push_back(
         batch != nullptr ? Value(JaggedTensor(values, batch->ragged, batch->ragged_dim)) : values);
@@ -90,10 +88,10 @@ Values run(const Op& op, const Call& call, const Value& out) {
     return shapes_only(op, call, out);
   }
   Types types = op.shape_rule(call);
-  Values results;
-  if (!std::holds_alternative<std::monostate>(out)) {
-    check_destination(call, types.front(), out);
-    results.push_back(out);
+  const std::span<const Value> written = destinations(op, call, out);
+  Values results(written.begin(), written.end());
+  if (!written.empty()) {
+    check_destinations(op, call, types, written);
   } else if (op.derive != nullptr) {
     results = op.derive(call, types);
     if (!results.empty()) return results;
@@ -137,6 +135,14 @@ Device launch_device(const Call& call, const Value& out) {
          *destination, inputs.value());
   }
   return inputs ? *inputs : call.attribute<Device>("device");
+}
+
+Device result_device(const Op& op, const Call& call, const Value& out) {
+  if (op.derive == nullptr) return launch_device(call, out);
+  if (std::ranges::count(call.attributes, "device", &Attribute::name) > 0) {
+    return call.attribute<Device>("device");
+  }
+  return common_device(call.name, call.inputs.first(1)).value_or(Device::cpu());
 }
 
 const TensorType& values_type(const Type& type) {

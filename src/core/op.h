@@ -127,6 +127,8 @@ struct Op {
   Reach reach = Reach::anything;
   // Of a product of matrices, for `examine`: two for each multiply-add, by estimated sizes.
   double (*flops)(const Call&, const Types&) = nullptr;
+  // It writes to this many of its first inputs, which are also its results.
+  size_t updates = 0;
 
   static constexpr std::string_view kUsersSuffix = ".user";
 
@@ -156,6 +158,9 @@ std::optional<Device> common_device(std::string_view operation, std::span<const 
 
 // Where a launch with this destination, if any, would run.
 Device launch_device(const Call& call, const Value& out);
+
+// Where the results will be, which for a move is not there.
+Device result_device(const Op& op, const Call& call, const Value& out);
 
 // A dense result's own type, or that of a batch's values.
 const TensorType& values_type(const Type& type);

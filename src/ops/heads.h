@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 
 #include "jagged/jagged_tensor.h"
@@ -20,6 +21,11 @@ inline void check_heads(std::string_view operation, std::string_view what, const
 }
 
 inline SymInt head_count(const JaggedTensor& x) { return x.size(x.ragged_dim() == 1 ? 2 : 1); }
+
+// No sequence of x is longer, by what the host knows.
+inline int64_t longest_possible(const JaggedTensor& x) {
+  return std::min(length_bound(x.ragged()), packed_capacity(x).value());
+}
 
 // Between [B, j, H, D], which the primitives give, and the layout of `like`.
 inline JaggedTensor swap_layout(const JaggedTensor& x, const JaggedTensor& like) {

@@ -255,9 +255,10 @@ void Executable::run_step(int place, Frame& frame) const {
 
 void Executable::run_checked(int place, Frame& frame) const {
   const Node& node = graph_.nodes[place];
+  const bool has_out = node.writes > node.op->updates;
   Values results = jagged::apply(*node.op, frame.steps[place].inputs, node.attributes,
-                                 node.writes ? frame.variables[node.results[0]] : Value());
-  for (size_t i = node.writes ? 1 : 0; i < results.size(); ++i) {
+                                 has_out ? frame.variables[node.results[0]] : Value());
+  for (size_t i = node.writes; i < results.size(); ++i) {
     const VariableId id = node.results[i];
     const Variable& x = graph_.variables[id];
     frame.variables[id] = std::move(results[i]);

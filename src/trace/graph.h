@@ -59,13 +59,14 @@ struct Node {
   std::vector<Input> inputs = {};
   std::vector<Attribute> attributes = {};
   std::vector<VariableId> results = {};
-  // Then its first result is an earlier variable, given as `out`.
-  bool writes = false;
+  // This many of its first results are earlier variables: `out`, or the inputs that it updates.
+  size_t writes = 0;
   // It stays even if nothing uses its results.
   bool verifies = false;
   int call_site = 0;
 
-  std::span<const VariableId> defined() const { return std::span(results).subspan(writes ? 1 : 0); }
+  std::span<const VariableId> written() const { return std::span(results).first(writes); }
+  std::span<const VariableId> defined() const { return std::span(results).subspan(writes); }
   Call call(std::span<const Value> values = {}) const {
     return {op->public_name(), values, attributes};
   }

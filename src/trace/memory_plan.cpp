@@ -73,7 +73,7 @@ MemoryPlan::MemoryPlan(const Graph& graph, const Liveness& liveness, const SizeP
   };
   std::map<int, std::vector<VariableId>> by_stage;
   for (const Node& node : graph.nodes) {
-    is_planned.push_back(node.op->derive == nullptr && !node.writes &&
+    is_planned.push_back(node.op->derive == nullptr && node.writes == 0 &&
                          std::ranges::all_of(node.results, can_be_planned));
     if (!is_planned.back()) continue;
     for (const VariableId id : node.results) {

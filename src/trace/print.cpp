@@ -50,6 +50,14 @@ std::string argument_text(const Trace& trace, const Trace::Argument& argument) {
   return place != nullptr ? declaration(trace.variables.at(*place)) : argument.name + ": int";
 }
 
+// What a node writes to, unless that is among its inputs.
+std::optional<size_t> out_of(const Trace::Node& node) {
+  if (node.writes == 0) return std::nullopt;
+  const size_t* first = node.inputs.empty() ? nullptr : std::get_if<size_t>(node.inputs.data());
+  if (first != nullptr && *first == node.results.at(0)) return std::nullopt;
+  return node.results.at(0);
+}
+
 std::string node_text(const Trace& trace, const Trace::Node& node) {
   auto attributes = node.attributes;
   std::vector<std::string> operands;
@@ -68,13 +76,11 @@ std::string node_text(const Trace& trace, const Trace::Node& node) {
     operands.push_back(fmt::format("{}={}", name, value));
   }
   std::vector<std::string> results;
-  for (const size_t& place : node.results) {
-    const Trace::Variable& result = trace.variables.at(place);
-    if (node.writes && &place == node.results.data()) {
-      operands.push_back("out=" + result.name);
-    } else {
-      results.push_back(declaration(result));
-    }
+  for (size_t i = node.writes; i < node.results.size(); ++i) {
+    results.push_back(declaration(trace.variables.at(node.results[i])));
+  }
+  if (const std::optional<size_t> out = out_of(node)) {
+    operands.push_back("out=" + trace.variables.at(*out).name);
   }
   return fmt::format("{}{}{}({})", fmt::join(results, ", "), results.empty() ? "" : " = ",
                      node.operation, fmt::join(operands, ", "));
@@ -160,7 +166,7 @@ std::string to_graphviz(const Trace& trace) {
     const std::string box =
         node.is_accessor ? boxes.at(std::get<size_t>(node.inputs.at(0))) : fmt::format("node{}", i);
     std::vector<Trace::Operand> inputs = node.inputs;
-    if (node.writes) inputs.emplace_back(node.results.at(0));
+    if (const std::optional<size_t> out = out_of(node)) inputs.emplace_back(*out);
     if (!node.is_accessor) add_box(box, {node_text(trace, node), node.source}, inputs, "solid");
     for (const size_t place : node.results) boxes.at(place) = box;
   }

@@ -13,17 +13,6 @@
 #include "src/trace/accessors.h"
 
 namespace jagged::tracing {
-namespace {
-
-Device result_device(const Op& op, const Call& call, const Value& out) {
-  if (op.derive == nullptr) return launch_device(call, out);
-  if (std::ranges::count(call.attributes, "device", &Attribute::name) > 0) {
-    return call.attribute<Device>("device");
-  }
-  return common_device(call.name, call.inputs.first(1)).value_or(Device::cpu());
-}
-
-}  // namespace
 
 Recording Recorder::trace(const detail::Traceable& function, OnObstacle on_obstacle) {
   Recorder recorder(function, on_obstacle, __builtin_frame_address(0));
@@ -55,17 +44,16 @@ Values Recorder::record(const Op& op, const Call& call, const Value& out) {
   }
 
   Values results;
-  if (out.index() != 0) {
-    check_destination_type(call, types.front(), out);
-    if (const VariableId owner = owner_of(out); graph_.variables[owner].is_constant()) {
+  for (const Value& written : destinations(op, call, out)) {
+    check_destination_type(call, types[node.writes++], written);
+    if (const VariableId owner = owner_of(written); graph_.variables[owner].is_constant()) {
       obstruct(
           fmt::format("{} writes to {}, which may be memory that the function captured or "
                       "borrowed, and so a constant; clone it, or pass it as an argument",
-                      call.name, describe(Operand(out))));
+                      call.name, describe(Operand(written))));
     }
-    node.writes = true;
-    node.results.push_back(input_of(out).variable);
-    results.push_back(out);
+    node.results.push_back(input_of(written).variable);
+    results.push_back(written);
     lengths_by_lists_.clear();
     built_raggeds_.clear();
   }

@@ -26,7 +26,7 @@ class SpareRoom {
 
   void check() const {
     for (const Node& node : graph_.nodes) {
-      if (node.writes) refuse("it writes to a tensor", node.call_site);
+      if (node.writes > 0) refuse("it writes to a tensor", node.call_site);
     }
     for (const Input& result : graph_.results) {
       if (!result.size && !graph_.variables[result.variable].has_elements())

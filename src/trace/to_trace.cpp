@@ -24,7 +24,7 @@ std::vector<const Node*> shown_nodes(const Graph& graph) {
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (is_accessor(*node->op) && !is_used[node->results[0]]) continue;
     use(node->inputs);
-    if (node->writes) is_used[node->results[0]] = true;
+    for (const VariableId id : node->written()) is_used[id] = true;
     nodes.push_back(&*node);
   }
   std::ranges::reverse(nodes);
@@ -66,7 +66,7 @@ class Exporter {
       if (!text.empty()) shown.attributes.emplace_back(attribute.name, std::move(text));
     }
     for (const VariableId id : node.results) shown.results.push_back(place_of(id));
-    for (size_t i = node.writes ? 1 : 0; i < shown.results.size(); ++i) {
+    for (size_t i = node.writes; i < shown.results.size(); ++i) {
       trace_.variables[shown.results[i]].name =
           shown.is_accessor
               ? fmt::format("{}.{}()", trace_.variables[std::get<size_t>(shown.inputs[0])].name,

@@ -29,6 +29,30 @@ TEST_F(CudaGraphs, CapturedAtFourKeysReplaysAtThreeHundred) {
   }
 }
 
+TEST_F(CudaGraphs, ADecodingStepReplaysAsTheTableAndLengthsChange) {
+  Random random(1);
+  const JaggedTensor query = random.normal({1, 1}, {8, 64}, DType::bfloat16);
+  const JaggedTensor token = random.normal({1, 1}, {2, 64}, DType::bfloat16);
+  const Tensor keys = random.normal({8, 128, 2, 64}, DType::bfloat16);
+  const Tensor values = clone(keys);
+  const Tensor table = tensor<int32_t>({0, 1, 2, 3, 4, 5}, {2, 3});
+  const Tensor lengths = tensor<int32_t>({1, 1});
+  const auto step = [&](const Tensor& key_pool, const Tensor& value_pool, const Indices& now) {
+    const PagedKV kv{key_pool, value_pool, table, Ragged::from_lengths(now)};
+    append_kv(kv, token, token);
+    return scaled_dot_product_attention(query, kv, {.causal = true});
+  };
+  JaggedTensor y;
+  const Graph graph([&] { y = step(keys, values, lengths); });
+  for (const Ints& now : {Ints{4, 129}, {384, 7}}) {
+    copy_(lengths, tensor(now));
+    copy_(table, table + 1);
+    const JaggedTensor expected = step(clone(keys), clone(values), now);
+    graph.replay();
+    EXPECT_TRUE(same_bits(y, expected));
+  }
+}
+
 TEST_F(CudaGraphs, ConstructionAttentionAndPaddingReplayForOtherLengths) {
   const Tensor values = Random(1).normal({700, 2, 32}, DType::float16);
   const Tensor offsets = tensor<int32_t>({0, 1, 2, 3});

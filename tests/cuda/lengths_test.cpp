@@ -34,6 +34,24 @@ TEST_F(CudaLengths, ALayerRunsWithoutWaitingForTheGpu) {
   EXPECT_EQ(sequences(back), sequences(slice(y, 1, 0, 8)));
 }
 
+TEST_F(CudaLengths, APagedStepDoesNotWaitAndInvalidListsLeadNowhere) {
+  const JaggedTensor x = counting({1, 1}, {1, 8});
+  const Tensor entries = tensor<int32_t>({2, 0, 1});
+  const auto step = [&](const std::vector<int32_t>& rows, const Ints& lengths) {
+    const PagedKV kv{zeros({3, 4, 1, 8}), zeros({3, 4, 1, 8}),
+                     JaggedTensor(entries, from_gpu_offsets(rows)),
+                     Ragged::from_lengths(tensor(lengths))};
+    context_->reset_counters();
+    append_kv(kv, x, x);
+    scaled_dot_product_attention(x, kv);
+    return context_->counters().synchronizations;
+  };
+  EXPECT_EQ(step({0, 2, 3}, {5, 2}), 0);
+  EXPECT_INVALID(step({0, 2, 90}, {5, 300}), "offsets[2] = 90 lies past the 3 tokens");
+  EXPECT_INVALID(step({0, 90, 3}, {300, 2}), "offsets must not decrease");
+  EXPECT_INVALID(step({0, 2, 3}, {-5, 2}), "lengths must not be negative");
+}
+
 TEST_F(CudaLengths, AreFetchedOnceAndOnlyForANumber) {
   const Ragged ragged = from_gpu_offsets({1, 4, 4, 6});
   EXPECT_EQ(ragged.device(), Device::cuda());

@@ -12,44 +12,6 @@ namespace {
 
 JAGGED_TEST_ON(tuned_backends(), TunedAttention);
 
-// Lengths fall on both sides of every tile, block and chunk, and of each choice of kernel.
-Problem random_problem(Random& random) {
-  const DType dtype = kFloatDTypes[random.pick({0, 0, 1, 2})];
-  const bool long_keys = random.one_in(4);
-  const int64_t kv_heads = random.pick({1, 2, 3});
-  const int64_t heads = kv_heads * random.pick({1, 1, 1, 2, 3, 4});
-  const int64_t size = random.one_in(3) ? random.between(1, 70) : random.pick({16, 32, 64, 80});
-  const int64_t value_size = random.one_in(3) ? random.between(1, 70) : size;
-  Ints queries;
-  Ints keys;
-  for (int64_t i = random.between(1, 4); i > 0; --i) {
-    queries.push_back(
-        random.between(0, long_keys ? random.pick({1, 4, 20}) : random.pick({4, 16, 50, 140})));
-    keys.push_back(long_keys          ? random.between(400, 1100)
-                   : random.one_in(2) ? queries.back()
-                                      : random.between(0, random.pick({3, 50, 270})));
-  }
-
-  Problem problem{random.normal(queries, {heads, size}, dtype),
-                  random.normal(keys, {kv_heads, size}, dtype),
-                  random.normal(keys, {kv_heads, value_size}, dtype)};
-  AttentionOptions& options = problem.options;
-  options.causal = random.one_in(2);
-  if (random.one_in(3)) options.alignment = Alignment::top_left;
-  if (random.one_in(3)) options.window.left = random.pick({0, 1, 7, 40, 130, 700});
-  if (random.one_in(4)) options.window.right = random.pick({0, 3, 130});
-  if (random.one_in(4)) options.scale = static_cast<double>(random.between(-2, 2)) / 10;
-  if (random.one_in(4)) options.softcap = static_cast<double>(random.pick({1, 30, 100'000}));
-  if (random.one_in(4)) options.sinks = random.normal({heads});
-  if (random.one_in(4)) {
-    Floats slopes;
-    for (int head = 0; head < heads; ++head)
-      slopes.push_back(std::exp2(-4.0F - static_cast<float>(head)));
-    options.alibi_slopes = tensor(slopes);
-  }
-  return problem;
-}
-
 TEST_P(TunedAttention, MatchesTheReferenceOnRandomProblems) {
   for (uint32_t seed = 0; seed < 250 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
@@ -173,15 +135,13 @@ TEST(AttentionResources, OneLongSequenceOfOneHeadFeedsSixteenThreads) {
     };
     const JaggedTensor query = head(queries);
     const JaggedTensor key = head(keys);
-    const kernels::cpu::AttentionPlan plan({lengths_of(query),
-                                            lengths_of(key),
-                                            tokens(query),
-                                            tokens(key),
-                                            tokens(key),
-                                            {},
-                                            1,
-                                            0,
-                                            {.right = 0}},
+    const kernels::cpu::AttentionPlan plan({.query_lengths = lengths_of(query),
+                                            .key_lengths = lengths_of(key),
+                                            .query = tokens(query),
+                                            .key = tokens(key),
+                                            .value = tokens(key),
+                                            .output = {},
+                                            .visibility = {.right = 0}},
                                            16, std::pmr::new_delete_resource());
     double total = 0;
     for (const auto& task : plan.tasks) total += task.cost;

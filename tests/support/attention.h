@@ -18,6 +18,9 @@ struct Problem {
   }
 };
 
+// Lengths fall on both sides of every tile, block and chunk, and of each choice of kernel.
+Problem random_problem(Random& random);
+
 // Runs it where it lies, and compares the output and the log-sum-exp with the CPU's reference.
 void expect_matches_reference(const Problem& problem);
 

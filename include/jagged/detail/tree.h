@@ -9,10 +9,12 @@
 #include <tuple>
 #include <type_traits>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "jagged/attention.h"
 #include "jagged/batching.h"
+#include "jagged/paged.h"
 #include "jagged/reductions.h"
 #include "jagged/value.h"
 
@@ -56,6 +58,17 @@ std::string spelling(const T& setting) {
   }
 }
 
+// The key of a part that is a member.
+struct Field {
+  const char* name;
+};
+
+inline std::string suffix(Field field) { return std::string(".") + field.name; }
+template <Setting T>
+std::string suffix(const T& key) {
+  return '[' + spelling(key) + ']';
+}
+
 // Calls parts(part, key) for each part of x, which may be const or not.
 template <class Tree, class Parts>
 void for_each_part(Tree& x, const Parts& parts) {
@@ -65,6 +78,11 @@ void for_each_part(Tree& x, const Parts& parts) {
     auto& [first, second] = x;
     parts(first, index++);
     parts(second, index);
+  } else if constexpr (std::same_as<T, PagedKV>) {
+    parts(x.keys, Field{"keys"});
+    parts(x.values, Field{"values"});
+    std::visit([&](auto& table) { parts(table, Field{"page_table"}); }, x.page_table);
+    parts(x.lengths, Field{"lengths"});
   } else if constexpr (TupleLike<T>) {
     std::apply([&](auto&... part) { (parts(part, index++), ...); }, x);
   } else if constexpr (kIs<T, std::optional>) {
@@ -74,7 +92,7 @@ void for_each_part(Tree& x, const Parts& parts) {
   } else {
     static_assert(kIs<T, std::vector>,
                   "a traced function takes and returns Tensors, JaggedTensors, Raggeds, SymInts, "
-                  "numbers and strings, and tuples, vectors, maps and optionals of them");
+                  "PagedKVs, numbers and strings, and tuples, vectors, maps and optionals of them");
     for (auto&& part : x) parts(part, index++);
   }
 }
@@ -105,7 +123,7 @@ void name_leaves(const T& x, const std::string& name, std::vector<std::string>& 
     names.push_back(name);
   } else if constexpr (!Setting<T>) {
     for_each_part(x, [&](const auto& part, const auto& key) {
-      name_leaves(part, kIs<T, std::optional> ? name : name + '[' + spelling(key) + ']', names);
+      name_leaves(part, kIs<T, std::optional> ? name : name + suffix(key), names);
     });
   }
 }

@@ -22,7 +22,7 @@ class Lookahead {
 
   // Queues some heads of some tokens, if they are one piece of memory in each token.
   void add(const SequenceHeads& x, Span tokens, Span heads) {
-    if (tokens.empty() || heads.empty() || x.feature_stride != 1) return;
+    if (tokens.empty() || heads.empty() || x.feature_stride != 1 || count_ == kRegions) return;
     if (heads.size() > 1 && x.head_stride != x.size) return;
     const int64_t bytes = element_size(x.dtype);
     const int64_t first = (tokens.begin * x.token_stride + heads.begin * x.head_stride) * bytes;
@@ -31,6 +31,10 @@ class Lookahead {
                         x.token_stride * bytes, heads.size() * x.size * bytes, tokens.size()};
     regions_[count_++] = region;
     pieces_ += region.rows * ((region.row_bytes + kPiece - 1) / kPiece);
+  }
+
+  void add(const SequenceRuns& x, Span tokens, Span heads) {
+    x.for_each(tokens, [&](const Run& run, int64_t) { add(run.heads, run.tokens, heads); });
   }
 
   // Paces the queue to empty in about `steps` calls of step().
@@ -71,8 +75,10 @@ class Lookahead {
     int64_t rows;
   };
 
-  // Queries, keys, values and output.
-  std::array<Region, 4> regions_ = {};
+  // Queries, output, and the keys and values of the longest block in pages of 8. Left unset, since
+  // each sequence makes a queue.
+  static constexpr int kRegions = 40;
+  std::array<Region, kRegions> regions_;
   int current_ = 0;
   int count_ = 0;
   int64_t offset_ = 0;

@@ -38,8 +38,8 @@ class NarrowKernel : SequenceKernel {
     std::fill(scores[0], scores[std::clamp<int64_t>(keys.size(), 0, kNarrowKeyBlock)], 0.0F);
 
     for_each_block(keys, kNarrowKeyBlock, [&](Span block) HWY_ATTR {
-      const Product scoring{heads.size(), x_.rows, block.size(), whole_vectors(x_.key.size)};
-      const Product weighing{heads.size(), x_.rows, block.size(), whole_vectors(x_.value.size)};
+      const Product scoring{heads.size(), x_.rows, block.size(), whole_vectors(x_.key.size())};
+      const Product weighing{heads.size(), x_.rows, block.size(), whole_vectors(x_.value.size())};
       const Span next = keys.within({block.end, block.end + kNarrowKeyBlock});
       lookahead_.clear();
       lookahead_.add(x_.key, next, heads);
@@ -73,13 +73,15 @@ class NarrowKernel : SequenceKernel {
 
   // Calls body(the head's first row in flight, its block of `x` in whole vectors).
   template <class Body>
-  HWY_INLINE void for_each_head(const SequenceHeads& x, Span block, Span heads, Rows<float> buffer,
+  HWY_INLINE void for_each_head(const SequenceRuns& x, Span block, Span heads, Rows<float> buffer,
                                 const Body& body) const {
+    const Run run = x.first(block);
+    const bool is_usable = has_whole_vectors(run.heads) && run.tokens.size() == block.size();
     for (int64_t head = heads.begin; head < heads.end; ++head) {
       const int64_t row = (head - heads.begin) * x_.rows;
-      if (has_whole_vectors(x)) {
-        visit_float_dtype(x.dtype,
-                          [&]<class T>(T) HWY_ATTR { body(row, in_place<T>(x, block, head)); });
+      if (is_usable) {
+        visit_float_dtype(run.heads.dtype,
+                          [&]<class T>(T) HWY_ATTR { body(row, in_place<T>(run, head)); });
       } else {
         body(row, staged(x, block, {head, head + 1}, buffer));
       }

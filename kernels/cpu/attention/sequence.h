@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/attention.h"
@@ -30,6 +31,56 @@ struct SequenceHeads {
   int64_t size = 0;
 };
 
+// Tokens of a sequence that lie at one stride, as `heads` numbers them.
+struct Run {
+  SequenceHeads heads;
+  Span tokens;
+};
+
+// A sequence's keys or values: one run, or a run in each of its pages.
+class SequenceRuns {
+ public:
+  SequenceRuns(const Tokens& x, const std::optional<PageTable>& table, int64_t sequence)
+      : heads_(x, sequence) {
+    if (!table) return;
+    heads_.data = x.rows.data;
+    pages_ = table->row(sequence);
+    page_bytes_ = x.sequence_stride * element_size(x.rows.dtype);
+    shift_ = table->shift;
+  }
+
+  // For the dtype, size and strides.
+  const SequenceHeads& layout() const { return heads_; }
+  int64_t size() const { return heads_.size; }
+
+  // As many of `tokens`, which is not empty, as lie in one run from its start.
+  Run first(Span tokens) const {
+    Run run{heads_, tokens};
+    if (!pages_.is_given()) return run;
+    const int64_t entry = tokens.begin >> shift_;
+    const int64_t start = entry << shift_;
+    run.heads.data += pages_[entry] * page_bytes_;
+    run.tokens = {tokens.begin - start, std::min(tokens.end - start, int64_t{1} << shift_)};
+    return run;
+  }
+
+  // Calls body(run, how many of `tokens` come before it).
+  template <class Body>
+  [[gnu::always_inline]] void for_each(Span tokens, const Body& body) const {
+    for (int64_t before = 0; before < tokens.size();) {
+      const Run run = first({tokens.begin + before, tokens.end});
+      body(run, before);
+      before += run.tokens.size();
+    }
+  }
+
+ private:
+  SequenceHeads heads_;
+  IntegerList pages_;
+  int64_t page_bytes_ = 0;
+  int shift_ = 0;
+};
+
 struct SequenceOutput {
   SequenceOutput() = default;
   SequenceOutput(const AttentionOutput& output, int64_t sequence)
@@ -43,15 +94,15 @@ struct SequenceOutput {
 // One sequence of a task.
 struct Operands {
   SequenceHeads query;
-  SequenceHeads key;
-  SequenceHeads value;
+  SequenceRuns key;
+  SequenceRuns value;
   SequenceOutput output;
   int64_t queries;
   int64_t group;
   int64_t rows;
   // Where the first query stands among the keys.
   int64_t first_position;
-  // Those that the sequence has and the task covers.
+  // Those that the task covers and any of the queries sees. The others may have no page.
   Span keys;
   // One per query head, or null.
   const float* sinks;

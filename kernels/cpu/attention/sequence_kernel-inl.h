@@ -24,23 +24,36 @@ HWY_INLINE bool is_plain_float(const SequenceHeads& x) {
 }
 
 template <class T>
-HWY_INLINE Rows<const T> in_place(const SequenceHeads& x, Span tokens, int64_t first_head) {
-  return {x.at<T>(tokens.begin, first_head), x.token_stride, x.head_stride};
+HWY_INLINE Rows<const T> in_place(const Run& run, int64_t first_head) {
+  const SequenceHeads& x = run.heads;
+  return {x.at<T>(run.tokens.begin, first_head), x.token_stride, x.head_stride};
 }
 
 // Copies some heads of some tokens to `buffer`, as floats in whole vectors.
-HWY_NOINLINE inline Rows<const float> staged(const SequenceHeads x, Span tokens, Span heads,
+HWY_NOINLINE inline Rows<const float> staged(const SequenceRuns& x, Span tokens, Span heads,
                                              Rows<float> buffer) {
   buffer.head_stride = tokens.size() * buffer.pitch;
-  visit_float_dtype(x.dtype, [&]<class T>(T) JAGGED_INLINE {
-    const Rows<const T> from = in_place<T>(x, tokens, heads.begin);
-    for (int64_t head = 0; head < heads.size(); ++head) {
-      for (int64_t i = 0; i < tokens.size(); ++i) {
-        read_row(from.of_head(head)[i], x.feature_stride, x.size, buffer.of_head(head)[i]);
+  visit_float_dtype(x.layout().dtype, [&]<class T>(T) JAGGED_INLINE {
+    x.for_each(tokens, [&](const Run& run, int64_t before) JAGGED_INLINE {
+      const Rows<const T> from = in_place<T>(run, heads.begin);
+      for (int64_t head = 0; head < heads.size(); ++head) {
+        for (int64_t i = 0; i < run.tokens.size(); ++i) {
+          read_row(from.of_head(head)[i], run.heads.feature_stride, run.heads.size,
+                   buffer.of_head(head)[before + i]);
+        }
       }
-    }
+    });
   });
   return buffer;
+}
+
+// The same, but left where they lie if they are such floats already.
+HWY_INLINE Rows<const float> as_floats(const SequenceRuns& x, Span tokens, Span heads,
+                                       Rows<float> buffer) {
+  const Run run = x.first(tokens);
+  return is_plain_float(run.heads) && run.tokens.size() == tokens.size()
+             ? in_place<float>(run, heads.begin)
+             : staged(x, tokens, heads, buffer);
 }
 
 // What the three kernels share: one sequence, its softmax, and the worker's tiles.

@@ -33,7 +33,7 @@ class ShortKernel : SequenceKernel {
         look_at(*next, kv_heads.within({0, heads_together(*next)}));
       }
       lookahead_.spread_over(lane_tiles({heads.size(), x_.rows, x_.keys.size(), 0}) +
-                             value_tiles({heads.size(), x_.rows, 0, x_.value.size}));
+                             value_tiles({heads.size(), x_.rows, 0, x_.value.size()}));
       attend(heads);
     }
   }
@@ -47,7 +47,7 @@ class ShortKernel : SequenceKernel {
     constexpr int64_t kFeatures = 64;
     const int64_t fitting = std::min(
         {work_.rows / std::max(whole_vectors(x.rows), kTileRows), kWideKeyBlock / x.keys.size()});
-    return std::clamp<int64_t>((kFeatures + x.key.size - 1) / x.key.size, 1, fitting);
+    return std::clamp<int64_t>((kFeatures + x.key.size() - 1) / x.key.size(), 1, fitting);
   }
 
   void look_at(const Operands& x, Span heads) {
@@ -64,16 +64,16 @@ class ShortKernel : SequenceKernel {
     const Span seen = visible({0, x_.rows});
     const Rows<float> scores{work_.scores, softmax_.count(), pitch()};
     softmax_.start(query_heads(heads).begin);
-    const Rows<const float> keys = fetch(x_.key, seen, heads, key_buffer());
+    const Rows<const float> keys = as_floats(x_.key, seen, heads, key_buffer());
     for_each_block({0, x_.rows}, kTileRows, [&](Span tile) HWY_ATTR {
       transpose_queries(tile, count, pitch(), work_.queries);
-      score_across_lanes({count, tile.size(), seen.size(), x_.key.size}, work_.queries,
+      score_across_lanes({count, tile.size(), seen.size(), x_.key.size()}, work_.queries,
                          transposed_size(), keys, scores.from(0, tile.begin), lookahead_);
     });
     softmax_.update({0, softmax_.count()}, seen, scores, lookahead_);
 
-    const Product weighing{count, x_.rows, seen.size(), whole_vectors(x_.value.size)};
-    const Rows<const float> values = fetch(x_.value, seen, heads, value_buffer());
+    const Product weighing{count, x_.rows, seen.size(), whole_vectors(x_.value.size())};
+    const Rows<const float> values = as_floats(x_.value, seen, heads, value_buffer());
     if (has_whole_vectors(x_.output.values)) {
       visit_float_dtype(x_.output.values.dtype,
                         [&]<class T>(T) HWY_ATTR { write_output<T>(weighing, scores, values); });
@@ -85,11 +85,6 @@ class ShortKernel : SequenceKernel {
                           values.of_head(head), nullptr, sums().from(head * pitch()), lookahead_);
     }
     softmax_.finish(x_.output);
-  }
-
-  Rows<const float> fetch(const SequenceHeads& x, Span seen, Span heads, Rows<float> buffer) const {
-    return is_plain_float(x) ? in_place<float>(x, seen, heads.begin)
-                             : staged(x, seen, heads, buffer);
   }
 
   template <class T>

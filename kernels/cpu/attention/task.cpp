@@ -28,15 +28,15 @@ void run_task(const AttentionArgs& args, const AttentionTask& task, const Attent
     const int64_t queries = args.query_lengths.lengths[sequence];
     const int64_t keys = args.key_lengths.lengths[sequence];
     return Operands{.query = {args.query, sequence},
-                    .key = {args.key, sequence},
-                    .value = {args.value, sequence},
+                    .key = {args.key, args.pages, sequence},
+                    .value = {args.value, args.pages, sequence},
                     .output = task.partial < 0 ? SequenceOutput(args.output, sequence)
                                                : SequenceOutput(partials, task.partial),
                     .queries = queries,
                     .group = group,
                     .rows = queries * group,
                     .first_position = args.visibility.first_position(queries, keys),
-                    .keys = task.keys.within({0, keys}),
+                    .keys = task.keys.within(args.visibility.keys_of_sequence(queries, keys)),
                     .sinks = task.with_sinks ? args.sinks : nullptr};
   };
 

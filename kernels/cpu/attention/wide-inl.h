@@ -53,12 +53,12 @@ class WideKernel : SequenceKernel {
   void attend_tile(Span tile, Span seen, Rows<const float> keys, Rows<const float> values) {
     const Rows<float> scores{work_.scores, kTileRows};
     const bool is_first = seen.begin == visible(tile).begin;
-    score_across_lanes({1, tile.size(), seen.size(), x_.key.size}, queries(tile), 0, keys, scores,
+    score_across_lanes({1, tile.size(), seen.size(), x_.key.size()}, queries(tile), 0, keys, scores,
                        lookahead_);
     softmax_.update(tile, seen, scores, lookahead_);
-    add_weighted_values({1, tile.size(), seen.size(), whole_vectors(x_.value.size)}, scores, values,
-                        is_first ? nullptr : work_.rescale + tile.begin, sums().from(tile.begin),
-                        lookahead_);
+    add_weighted_values({1, tile.size(), seen.size(), whole_vectors(x_.value.size())}, scores,
+                        values, is_first ? nullptr : work_.rescale + tile.begin,
+                        sums().from(tile.begin), lookahead_);
   }
 
   float* queries(Span tile) const {
@@ -67,10 +67,9 @@ class WideKernel : SequenceKernel {
 
   // Rows that lie a power of two apart evict each other from the cache, so a block that several
   // tiles will read is copied first.
-  Rows<const float> fetch(const SequenceHeads& x, Span block, Span head, Rows<float> buffer) const {
-    return softmax_.count() <= kRowQuantum && is_plain_float(x)
-               ? in_place<float>(x, block, head.begin)
-               : staged(x, block, head, buffer);
+  Rows<const float> fetch(const SequenceRuns& x, Span block, Span head, Rows<float> buffer) const {
+    return softmax_.count() <= kRowQuantum ? as_floats(x, block, head, buffer)
+                                           : staged(x, block, head, buffer);
   }
 
   // Queues the next block; after the last, the output and what the next head starts with.
@@ -89,7 +88,7 @@ class WideKernel : SequenceKernel {
     lookahead_.add(x_.key, next, is_last ? next_head : head);
     lookahead_.add(x_.value, next, is_last ? next_head : head);
     lookahead_.spread_over(lane_tiles({1, rows, block.size(), 0}) +
-                           value_tiles({1, rows, 0, x_.value.size}));
+                           value_tiles({1, rows, 0, x_.value.size()}));
   }
 };
 

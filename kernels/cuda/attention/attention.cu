@@ -39,7 +39,9 @@ AttentionParameters parameters_for(const AttentionArgs& args, int size, const Gp
   p.operands[kOutput] = Operand(args.output.values);
   p.operands[kLse] = Operand(args.output.lse);
   p.kv_in_chunks = p.operands[kKey].in_chunks && p.operands[kValue].in_chunks;
-  p.kv_fills_tiles = p.kv_in_chunks && args.head_size() == size && args.value_size() == size;
+  p.is_paged = args.pages.has_value();
+  p.kv_fills_tiles =
+      p.kv_in_chunks && !p.is_paged && args.head_size() == size && args.value_size() == size;
   p.partial_size = size;
   p.dtype = args.query.rows.dtype;
   p.group = Divisor(static_cast<int>(args.group()));
@@ -62,6 +64,10 @@ AttentionParameters parameters_for(const AttentionArgs& args, int size, const Gp
   p.guard = CapacityGuard(gpu.faults);
   p.guard.add(args.query_lengths, {&args.query, &args.output.values, &args.output.lse});
   p.guard.add(args.key_lengths, {&args.key, &args.value});
+  if (args.pages) {
+    p.pages = *args.pages;
+    p.guard.add(p.pages);
+  }
   return p;
 }
 

@@ -6,7 +6,7 @@
 // become zeros and are never read. The tile is ready after wait_for_copies and a barrier.
 namespace jagged::kernels::cuda {
 
-// For operands that are not in chunks.
+// For operands that are not in chunks. A row whose address is null is lacking.
 template <int kThreads, class Shared, class RowAddress>
 JAGGED_DEVICE void load_elements(Shared tile, const Operand& operand, int rows,
                                  const RowAddress& row_address) {
@@ -17,7 +17,9 @@ JAGGED_DEVICE void load_elements(Shared tile, const Operand& operand, int rows,
     const int column = i % Shared::kColumns;
     T element = {};
     if (row < rows && column < operand.size) {
-      element = *reinterpret_cast<const T*>(row_address(row) + column * operand.feature_stride);
+      if (const std::byte* source = row_address(row)) {
+        element = *reinterpret_cast<const T*>(source + column * operand.feature_stride);
+      }
     }
     store_shared(tile.element(row, column).address, element);
   }
@@ -56,12 +58,67 @@ JAGGED_DEVICE void load_queries(const AttentionParameters& p, Task task) {
   });
 }
 
+JAGGED_DEVICE const std::byte* slot_address(const AttentionParameters& p, Task task, Role role,
+                                            int page, int key) {
+  const Operand& pool = p.operands[role];
+  return task.data(role) + page * pool.page_stride + p.pages.slot_of(key) * pool.token_stride;
+}
+
+// A block of keys and values from their pools. `left` is the number of tokens from there on.
+template <class Shape>
+JAGGED_DEVICE void load_pages(const AttentionParameters& p, Task task, int stage, int left) {
+  using Shared = typename Shape::Keys;
+  using Owner = ChunkOwner<Shared, Shape::kThreads>;
+  const int first = task.key_end() - left;
+  const auto tile = [&](Role role) {
+    return role == kKey ? SharedLayout<Shape>::keys(stage) : SharedLayout<Shape>::values(stage);
+  };
+  if (!p.kv_in_chunks) {
+    JAGGED_NO_UNROLL
+    for (int index = kKey; index <= kValue; ++index) {
+      const auto role = static_cast<Role>(index);
+      load_elements<Shape::kThreads>(tile(role), p.operands[role], left, [&](int row) {
+        const int page = task.page_of(p.pages, first + row);
+        return page == Task::kNoPage ? nullptr : slot_address(p, task, role, page, first + row);
+      });
+    }
+    return;
+  }
+
+  // A lane looks up one of the warp's rows, so that all passes wait for the table only once.
+  constexpr int kWarpRows = kLanes / Shared::kPanelChunks;
+  static_assert(Shape::kKeys / Shape::kWarps <= kLanes);
+  const int looked_up = lane_index() / kWarpRows * Owner::kRowsPerPass + warp_index() * kWarpRows +
+                        lane_index() % kWarpRows;
+  const int found = looked_up < left && looked_up < Shape::kKeys
+                        ? task.page_of(p.pages, first + looked_up)
+                        : Task::kNoPage;
+  const Owner owner(thread_index());
+  JAGGED_NO_UNROLL
+  for (int pass = 0; pass < Shape::kKeys / Owner::kRowsPerPass; ++pass) {
+    const int page = shuffle(found, pass * kWarpRows + owner.row % kWarpRows);
+    const int row = pass * Owner::kRowsPerPass + owner.row;
+    JAGGED_UNROLL
+    for (int index = kKey; index <= kValue; ++index) {
+      const auto role = static_cast<Role>(index);
+      const std::byte* source =
+          slot_address(p, task, role, std::max(page, 0), first + row) + 16 * owner.chunk;
+      const auto cursor = tile(role).cursor(row, owner.chunk);
+      JAGGED_UNROLL
+      for (int panel = 0; panel < Shared::kPanels; ++panel) {
+        copy_async(cursor.plus(0, panel * Shared::kPanelChunks), source + panel * Shared::kPitch,
+                   page != Task::kNoPage && owner.is_within(panel, p.operands[role].size));
+      }
+    }
+  }
+}
+
 // A task's keys and values, block by block.
 template <class Shape>
 class KeyValueReader {
  public:
   JAGGED_DEVICE KeyValueReader(const AttentionParameters& p, Task task)
-      : p_(p), key_(first_of(task, kKey)), value_(first_of(task, kValue)) {}
+      : p_(p), task_(task), key_(first_of(kKey)), value_(first_of(kValue)) {}
 
   // Commits the next block's copies. `left` is the number of tokens from there on, if any.
   JAGGED_DEVICE void load_next(int stage, int left) {
@@ -70,6 +127,8 @@ class KeyValueReader {
     if (left >= Shape::kKeys && p_.kv_fills_tiles) {
       load_in_chunks<true>(keys, kKey, key_, left);
       load_in_chunks<true>(values, kValue, value_, left);
+    } else if (left > 0 && p_.is_paged) {
+      load_pages<Shape>(p_, task_, stage, left);
     } else if (left > 0 && p_.kv_in_chunks) {
       load_in_chunks<false>(keys, kKey, key_, left);
       load_in_chunks<false>(values, kValue, value_, left);
@@ -84,9 +143,9 @@ class KeyValueReader {
   using Shared = typename Shape::Keys;
   using Owner = ChunkOwner<Shared, Shape::kThreads>;
 
-  JAGGED_DEVICE const std::byte* first_of(Task task, Role role) const {
+  JAGGED_DEVICE const std::byte* first_of(Role role) const {
     const Owner owner(p_.kv_in_chunks ? thread_index() : 0);
-    return task.data(role) + owner.row * p_.operands[role].token_stride + 16 * owner.chunk;
+    return task_.data(role) + owner.row * p_.operands[role].token_stride + 16 * owner.chunk;
   }
 
   template <bool kFull>
@@ -108,6 +167,7 @@ class KeyValueReader {
   }
 
   const AttentionParameters& p_;
+  Task task_;
   const std::byte* key_;
   const std::byte* value_;
 };

@@ -30,8 +30,10 @@ struct Divisor {
 // [tokens, heads, size], with strides in bytes.
 struct Operand {
   std::byte* data = nullptr;
-  // Null for an output that is not wanted.
+  // Null for a pool, and for an output that is not wanted.
   const int64_t* starts = nullptr;
+  // Of a pool.
+  int64_t page_stride = 0;
   int64_t token_stride = 0;
   int64_t head_stride = 0;
   int64_t feature_stride = 0;
@@ -42,13 +44,13 @@ struct Operand {
   Operand() = default;
   explicit Operand(const Tokens& x) : data(x.rows.data), starts(x.starts) {
     const int64_t element = element_size(x.rows.dtype);
+    page_stride = x.sequence_stride * element;
     token_stride = x.rows.strides[0] * element;
     head_stride = x.rows.sizes[1] > 1 ? x.rows.strides[1] * element : 0;
     feature_stride = x.rows.strides[2] * element;
     size = static_cast<int>(x.rows.sizes[2]);
-    in_chunks =
-        feature_stride == element &&
-        (reinterpret_cast<intptr_t>(data) | token_stride | head_stride | size * element) % 16 == 0;
+    const int64_t steps = page_stride | token_stride | head_stride | size * element;
+    in_chunks = feature_stride == element && (reinterpret_cast<intptr_t>(data) | steps) % 16 == 0;
   }
 
   JAGGED_DEVICE std::byte* at(int64_t sequence, int64_t token, int64_t head) const {
@@ -78,6 +80,9 @@ struct AttentionParameters {
   // Whether both key and value are in chunks, and whether they also have the kernel's full size.
   bool kv_in_chunks;
   bool kv_fills_tiles;
+  // Then they are pools, and never count as filling the tiles.
+  bool is_paged;
+  PageTable pages;
   DType dtype;
   Divisor group;
   int kv_heads;

@@ -35,9 +35,11 @@ struct Planning {
   Tile* tiles;
   int64_t* bin_starts;
 
-  // Lengths past their bounds get no tiles, which would not fit. The attention kernel reports them.
+  // Lengths past their bounds get no tiles, which would not fit. The attention kernel reports them,
+  // or the check of its page table.
   JAGGED_DEVICE Cut cut(int64_t sequence) const {
     if (queries.total() > queries.token_bound || keys.total() > keys.token_bound) return {};
+    if (keys.lengths[sequence] > keys.length_bound) return {};
     return tiling.cut(queries.lengths[sequence], keys.lengths[sequence]);
   }
   JAGGED_DEVICE Totals before(int64_t rank) const {
@@ -113,8 +115,10 @@ Schedule count_at_most(const Lengths& queries, const Lengths& keys, const Tiling
     schedule.most_in_bin[kSmallSplit] = split_tiles;
     if (longest > kSmallRows) schedule.most_in_bin[kMediumSplit] = split_tiles;
     schedule.most_tiles += split_tiles;
-    schedule.most_partial_rows = std::min(2 * keys.token_bound / Tiling::kKeysPerPartialRow,
-                                          rows * ceil_div(keys.length_bound, Tiling::kLeastChunk));
+    const int64_t chunks =
+        std::min(ceil_div(keys.length_bound, Tiling::kLeastChunk), Tiling::kMostChunks);
+    schedule.most_partial_rows =
+        std::min(2 * keys.token_bound / Tiling::kKeysPerPartialRow, rows * chunks);
   }
   return schedule;
 }
@@ -169,7 +173,8 @@ Schedule find_schedule(const AttentionArgs& args, const Tiling& tiling, Resource
                               tiling.medium_rows,
                               tiling.large_rows,
                               args.query_lengths.token_bound,
-                              args.key_lengths.token_bound};
+                              args.key_lengths.token_bound,
+                              args.key_lengths.length_bound};
   return std::any_cast<Schedule>(
       args.plans->find_or_make(key, [&](const PlanCache::Allocate& allocate) {
         return make_schedule(args.query_lengths, args.key_lengths, tiling, allocate, resources);

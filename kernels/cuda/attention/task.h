@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstring>
 
 #include "kernels/cuda/attention/parameters.h"
@@ -31,7 +32,20 @@ class Task {
     return tile;
   }
 
-  // The operand at this head: at the tile's first key, or at the sequence's first query.
+  JAGGED_DEVICE int key_end() const { return load_shared<int>(address_ + offsetof(Tile, key_end)); }
+
+  // The page that holds a key, or kNoPage if the table has none for it.
+  static constexpr int kNoPage = -1;
+  JAGGED_DEVICE int page_of(const PageTable& table, int key) const {
+    const int entry = key >> table.shift;
+    if (entry >= load_shared<int>(address_ + kEntriesOffset)) return kNoPage;
+    const int64_t page = IntegerList{load_shared<const void*>(address_ + kPagesOffset),
+                                     table.entries.dtype, table.entries.stride}[entry];
+    return table.is_page(page) ? static_cast<int>(page) : kNoPage;
+  }
+
+  // The operand at this head: at the tile's first key, the sequence's first query, or the start of
+  // a pool.
   JAGGED_DEVICE std::byte* data(Role role) const {
     return load_shared<std::byte*>(address_ + kDataOffset + 8 * role);
   }
@@ -56,6 +70,9 @@ class Task {
       store_shared(address_ + kDataOffset + 8 * lane,
                    operand.at(tile.sequence, has_keys ? tile.key_begin : 0,
                               has_keys ? kv_head : int64_t{kv_head} * p.group.value));
+    } else if (has_keys) {
+      store_shared(address_ + kDataOffset + 8 * lane, operand.data + kv_head * operand.head_stride);
+      if (lane == kKey) assign_pages(p.pages, tile.sequence);
     }
     if (lane < kTileChunks) store_shared(address_ + 16 * lane, part);
   }
@@ -64,7 +81,16 @@ class Task {
   static constexpr int kTileChunks = sizeof(Tile) / 16;
   static constexpr int kDataOffset = sizeof(Tile);
   static constexpr int kHeadOffset = kDataOffset + 8 * kRoles;
-  static_assert(kTileChunks <= kRoles && kHeadOffset < kBytes);
+  // The sequence's row of the page table: its length, and its address.
+  static constexpr int kEntriesOffset = kHeadOffset + 4;
+  static constexpr int kPagesOffset = kEntriesOffset + 4;
+  static_assert(kTileChunks <= kRoles && kPagesOffset + 8 <= kBytes);
+
+  JAGGED_DEVICE void assign_pages(const PageTable& table, int64_t sequence) const {
+    store_shared(address_ + kEntriesOffset,
+                 static_cast<int>(std::min(table.count(sequence), int64_t{kMaxGpuRows})));
+    store_shared(address_ + kPagesOffset, table.row(sequence).data);
+  }
 
   SharedAddress address_;
 };

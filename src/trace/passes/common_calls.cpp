@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <unordered_map>
 
 #include "src/trace/passes/passes.h"
@@ -12,9 +11,7 @@ void merge_common_calls(Graph& graph) {
   std::unordered_map<std::string, const Node*> seen;
   for (Node& node : graph.nodes) {
     for (Input& input : node.inputs) update(input.variable);
-    // Two results of the function must not become one tensor.
-    const auto escapes = [&](VariableId id) { return uses.escapes(id); };
-    if (!uses.is_pure(node) || std::ranges::any_of(node.results, escapes)) continue;
+    if (!uses.can_share_results(node)) continue;
     const auto [place, is_new] = seen.try_emplace(call_key(node), &node);
     if (is_new) continue;
     for (size_t i = 0; i < node.results.size(); ++i) {

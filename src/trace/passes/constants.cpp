@@ -67,9 +67,7 @@ void refuse_capture(Device device) {
 void fold_constants(Graph& graph) {
   const Uses uses(graph);
   for (Node& node : graph.nodes) {
-    // Each call's results are its own, since the caller may write to them.
-    const auto escapes = [&](VariableId id) { return uses.escapes(id); };
-    if (!uses.is_pure(node) || std::ranges::any_of(node.results, escapes)) continue;
+    if (!uses.can_share_results(node)) continue;
     const std::optional<Values> inputs = constant_inputs(graph, node);
     if (!inputs) continue;
     refuse_capture(graph.variables[node.results[0]].device);

@@ -57,7 +57,7 @@ void remove_dead_code(Graph& graph) {
   }
   const auto is_needed = [&](VariableId id) { return needs.has(id); };
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (node->writes || node->verifies || std::ranges::any_of(node->results, is_needed)) {
+    if (node->writes > 0 || node->verifies || std::ranges::any_of(node->results, is_needed)) {
       needs.add(*node);
     } else {
       node->op = nullptr;

@@ -4,19 +4,17 @@ namespace jagged::tracing {
 namespace {
 
 // Each pass counts uses, and so needs what the last one left behind to be gone.
-void fuse(Graph& graph) {
-  for (const auto pass : {fuse_residual_norms, fuse_elementwise_chains}) {
+void run_passes(Graph& graph, std::initializer_list<void (*)(Graph&)> passes) {
+  for (const auto pass : passes) {
     pass(graph);
     remove_dead_code(graph);
   }
 }
 
 void simplify(Graph& graph) {
-  for (const auto pass : {merge_common_calls, fuse_linear, remove_padding}) {
-    pass(graph);
-    remove_dead_code(graph);
-  }
+  run_passes(graph, {merge_common_calls, fuse_linear, remove_padding});
 }
+void fuse(Graph& graph) { run_passes(graph, {fuse_residual_norms, fuse_elementwise_chains}); }
 
 }  // namespace
 

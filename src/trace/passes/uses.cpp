@@ -19,9 +19,10 @@ Uses::Uses(const Graph& graph)
       if (input.variable != kNone) ++counts_[input.variable];
     }
     for (const VariableId id : node.defined()) producers_[id] = place;
-    if (!node.writes) continue;
-    ++counts_[node.results[0]];
-    is_written_[owners_[node.results[0]]] = true;
+    for (const VariableId id : node.written()) {
+      ++counts_[id];
+      is_written_[owners_[id]] = true;
+    }
   }
   for (const Input& result : graph.results) {
     if (result.variable == kNone) continue;
@@ -42,6 +43,11 @@ bool Uses::is_pure(const Node& node) const {
   };
   return std::ranges::none_of(node.results, is_written) &&
          std::ranges::none_of(node.inputs, is_written, &Input::variable);
+}
+
+bool Uses::can_share_results(const Node& node) const {
+  return is_pure(node) &&
+         std::ranges::none_of(node.results, [&](VariableId id) { return escapes(id); });
 }
 
 const Node* Uses::sole_producer(const Input& input) const {
