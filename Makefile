@@ -13,7 +13,8 @@ CUTLASS := build/tools/cutlass/cutlass_library/source/include
 CUOBJDUMP := build/tools/cuobjdump/nvidia/cu13/bin/cuobjdump
 
 .PHONY: examples demo build test configure-sanitize sanitize check-kernels python python-test lint bench \
-  compare compare-attention compare-linear compare-encoder compare-cuda offline-deps gpu-check minilm clean
+  compare compare-attention compare-linear compare-encoder compare-generate compare-cuda \
+  offline-deps gpu-check minilm clean
 
 demo: examples
 	build/demo/examples/jagged-demo
@@ -88,7 +89,7 @@ bench: build
 
 # One after the other, even under -j. Flags are attention's, so with flags only that runs.
 compare:
-	$(MAKE) -j1 compare-attention $(if $(ARGS),,compare-linear compare-encoder)
+	$(MAKE) -j1 compare-attention $(if $(ARGS),,compare-linear compare-encoder compare-generate)
 
 compare-attention: build python
 	.venv/bin/python bench/compare.py --chart build/speed.svg $(ARGS)
@@ -98,6 +99,9 @@ compare-linear: python
 
 compare-encoder: build python
 	.venv/bin/python bench/compare_encoder.py $(ARGS)
+
+compare-generate: build python
+	.venv/bin/python bench/compare_generate.py $(ARGS)
 
 compare-cuda: build python
 	.venv/bin/python bench/compare_cuda.py --chart build/speed-cuda.svg $(ARGS)

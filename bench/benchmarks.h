@@ -7,6 +7,7 @@
 namespace jagged::bench {
 
 void register_benchmarks(const std::vector<Workload>& workloads, int threads);
+void register_paged_benchmarks(const std::vector<Workload>& workloads, int threads);
 void register_elementwise_benchmarks(const std::vector<Workload>& workloads);
 void register_reduction_benchmarks(const std::vector<Workload>& workloads);
 void register_sequence_benchmarks(const std::vector<Workload>& workloads);

@@ -46,8 +46,8 @@ void run_minilm(benchmark::State& state, const Workload& workload, int threads) 
   program(ids);
   state.counters["peak_of_live"] = static_cast<double>(context.counters().peak_bytes_in_use) /
                                    static_cast<double>(examine(encode, ids).peak_bytes);
-  beside_eager(
-      state, [&] { program(ids); }, [&] { encode(ids); });
+  beside(
+      state, "of_eager", [&] { program(ids); }, [&] { encode(ids); });
 }
 
 }  // namespace

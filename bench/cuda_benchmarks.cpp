@@ -81,7 +81,7 @@ std::vector<AnyTensor> copies(const AnyTensor& x, size_t sets) {
   return list;
 }
 
-void attend_on_gpu(benchmark::State& state, const Workload& w, DType dtype) {
+void attend_on_gpu(benchmark::State& state, const Workload& w, DType dtype, bool is_paged) {
   const double bytes = w.useful_elements() * static_cast<double>(element_size(dtype));
   const size_t sets = count_sets(bytes / 2);
   const JaggedTensor key = random_batch(w.key_lengths, w.kv_heads, w.head_dim, dtype);
@@ -97,10 +97,15 @@ void attend_on_gpu(benchmark::State& state, const Workload& w, DType dtype) {
   const auto values = copies(like_key(w.kv_heads), sets);
   // Holding the results makes the pool rotate them too.
   std::vector<JaggedTensor> results(sets);
-  beside_gpu_memcpy(state, bytes, Rotation(sets, [&](size_t i) {
-                      results[i] = scaled_dot_product_attention(queries[i], keys[i], values[i],
-                                                                {.causal = w.causal});
-                    }));
+  std::vector<PagedKV> pools;
+  for (size_t i = 0; is_paged && i < sets; ++i)
+    pools.push_back(in_shuffled_pages(keys[i], values[i]));
+  const auto attend = [&](size_t i) {
+    const AttentionOptions options{.causal = w.causal};
+    results[i] = is_paged ? scaled_dot_product_attention(queries[i], pools[i], options)
+                          : scaled_dot_product_attention(queries[i], keys[i], values[i], options);
+  };
+  beside_gpu_memcpy(state, bytes, Rotation(sets, attend));
   state.counters["TFLOP"] = billions_per_second(w.useful_flops() / 1e3);
 }
 
@@ -162,9 +167,11 @@ void register_cuda_benchmarks(const std::vector<Workload>& workloads) {
   benchmark::AddCustomContext("GPU", find_card().name);
   for (const DType dtype : {DType::bfloat16, DType::float16, DType::float32}) {
     for (const Workload& w : workloads)
-      add_on_gpu(attention_name(w, dtype), attend_on_gpu, w, dtype);
+      add_on_gpu(attention_name(w, dtype), attend_on_gpu, w, dtype, false);
   }
   for (const Workload& w : workloads) {
+    add_on_gpu("paged_" + attention_name(w, DType::bfloat16), attend_on_gpu, w, DType::bfloat16,
+               true);
     add_on_gpu("to_padded/" + w.name, pad_on_gpu, w);
     add_on_gpu("from_padded/" + w.name, unpad_on_gpu, w);
     add_on_gpu("to_bfloat16/" + w.name, cast, w);

@@ -76,6 +76,7 @@ int run(int argc, char** argv) {
     register_cuda_benchmarks(workloads);
   } else {
     register_benchmarks(workloads, threads);
+    register_paged_benchmarks(workloads, threads);
     register_elementwise_benchmarks(workloads);
     register_reduction_benchmarks(workloads);
     register_sequence_benchmarks(workloads);

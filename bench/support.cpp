@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <numeric>
 #include <random>
 #include <sstream>
 
@@ -26,6 +27,21 @@ JaggedTensor random_batch(const std::vector<int64_t>& lengths, int64_t heads, in
   return {view(values, {ragged.num_tokens(), heads, head_dim}), ragged};
 }
 
+PagedKV in_shuffled_pages(const JaggedTensor& key, const JaggedTensor& value) {
+  constexpr int64_t kPageSize = 16;
+  std::vector<int64_t> counts = key.lengths().to_vector<int64_t>();
+  for (int64_t& count : counts) count = (count + kPageSize - 1) / kPageSize;
+  std::vector<int32_t> pages(std::reduce(counts.begin(), counts.end()));
+  std::iota(pages.begin(), pages.end(), 0);
+  std::shuffle(pages.begin(), pages.end(), std::mt19937(0));
+  const Tensor table = to(clone(Tensor::borrow(pages, {pages.size()})), key.device());
+  const Shape sizes = {pages.size(), kPageSize, key.size(2), key.size(3)};
+  PagedKV kv{empty(sizes, key.dtype()), empty(sizes, key.dtype()),
+             JaggedTensor(table, Ragged::from_lengths(counts)), key.ragged()};
+  append_kv(kv, key, value);
+  return kv;
+}
+
 std::string attention_name(const Workload& workload, DType dtype) {
   std::ostringstream name;
   name << "attention/" << workload.name << "/" << dtype;
@@ -38,18 +54,18 @@ double seconds(const std::function<void()>& function) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-void beside_eager(benchmark::State& state, const std::function<void()>& compiled,
-                  const std::function<void()>& eager) {
-  compiled();
-  eager();
+void beside(benchmark::State& state, const std::string& counter, const std::function<void()>& run,
+            const std::function<void()>& other) {
+  run();
+  other();
   std::vector<double> ratios;
   for ([[maybe_unused]] auto _ : state) {
-    const double own = seconds(compiled);
+    const double own = seconds(run);
     state.SetIterationTime(own);
-    ratios.push_back(seconds(eager) / own);
+    ratios.push_back(seconds(other) / own);
   }
   std::ranges::sort(ratios);
-  state.counters["of_eager"] = ratios[ratios.size() / 2];
+  state.counters[counter] = ratios[ratios.size() / 2];
 }
 
 void beside_memcpy(benchmark::State& state, const SymInt& floats_moved,

@@ -16,6 +16,9 @@ namespace jagged::bench {
 JaggedTensor random_batch(const std::vector<int64_t>& lengths, int64_t heads, int64_t head_dim,
                           DType dtype);
 
+// The same keys and values in pages of 16, in random order, as in a server that has run for long.
+PagedKV in_shuffled_pages(const JaggedTensor& key, const JaggedTensor& value);
+
 std::string attention_name(const Workload& workload, DType dtype);
 
 double seconds(const std::function<void()>& function);
@@ -25,9 +28,10 @@ double seconds(const std::function<void()>& function);
 void beside_memcpy(benchmark::State& state, const SymInt& floats_moved,
                    const std::function<void()>& run);
 
-// Alternates a compiled call with the eager one. The benchmark must UseManualTime.
-void beside_eager(benchmark::State& state, const std::function<void()>& compiled,
-                  const std::function<void()>& eager);
+// Alternates `run` with `other`, and reports as `counter` its median speed over the other's. The
+// benchmark must UseManualTime.
+void beside(benchmark::State& state, const std::string& counter, const std::function<void()>& run,
+            const std::function<void()>& other);
 
 inline benchmark::Counter billions_per_second(double per_iteration) {
   return {per_iteration / 1e9, benchmark::Counter::kIsIterationInvariantRate};

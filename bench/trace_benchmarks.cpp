@@ -35,8 +35,8 @@ void cached_call(benchmark::State& state, int64_t length) {
 void fused(benchmark::State& state, const Block& block) {
   const JaggedTensor x = tokens_of(std::vector<int64_t>(64, 128), 768);
   const auto program = compile(block);
-  beside_eager(
-      state, [&] { program(x); }, [&] { block(x); });
+  beside(
+      state, "of_eager", [&] { program(x); }, [&] { block(x); });
 }
 
 }  // namespace

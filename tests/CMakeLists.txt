@@ -33,7 +33,7 @@ endif()
 if(TARGET jagged-embed)
   file(GLOB example_test_sources CONFIGURE_DEPENDS examples/*.cpp)
   target_sources(jagged-tests PRIVATE ${example_test_sources})
-  target_link_libraries(jagged-tests PRIVATE jagged_bert)
+  target_link_libraries(jagged-tests PRIVATE jagged_bert jagged_decoder)
   add_dependencies(jagged-tests jagged-embed)
   set_source_files_properties(examples/embed_test.cpp PROPERTIES
     COMPILE_DEFINITIONS "JAGGED_EMBED=\"$<TARGET_FILE:jagged-embed>\"")

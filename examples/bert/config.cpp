@@ -5,11 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "bert/settings.h"
+#include "common/model_files.h"
+#include "common/settings.h"
 
 namespace bert {
 namespace {
 
+using common::Settings;
 namespace fs = std::filesystem;
 
 jagged::Activation read_activation(const Settings& name) {
@@ -118,9 +120,7 @@ Config Config::read(const fs::path& folder) {
 }
 
 Recipe Recipe::read(const fs::path& folder) {
-  if (!fs::is_directory(folder)) {
-    throw std::runtime_error(folder.string() + " is not a folder; download the model first");
-  }
+  common::expect_folder(folder);
   Recipe recipe{.transformer = folder};
   Settings limit;
   if (const Settings list = Settings::read_if_present(folder / "modules.json"); list.is_set()) {

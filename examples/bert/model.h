@@ -6,19 +6,11 @@
 #include <vector>
 
 #include "bert/config.h"
+#include "common/linear.h"
 
 namespace bert {
 
-struct Linear {
-  jagged::PackedWeight weight;
-  jagged::Tensor bias;
-  jagged::Activation activation = jagged::Activation::none;
-
-  template <class AnyTensor>
-  AnyTensor operator()(const AnyTensor& x) const {
-    return jagged::linear(x, weight, bias, {.activation = activation});
-  }
-};
+using common::Linear;
 
 struct LayerNorm {
   jagged::Tensor weight;

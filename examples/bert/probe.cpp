@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "bert/encoder.h"
-#include "bert/lines.h"
 #include "bert/texts.h"
 #include "bert/workers.h"
+#include "common/lines.h"
 
 namespace bert {
 namespace {
@@ -28,7 +28,7 @@ constexpr char kUsage[] = R"(Usage:
 
 void print_ids(const std::string& folder, const std::string& texts) {
   const Tokenizer tokenizer = load_tokenizer(Recipe::read(folder));
-  for_each_line(texts, [&](std::string_view line) {
+  common::for_each_line(texts, [&](std::string_view line) {
     fmt::print("{}\n", fmt::join(tokenizer.encode(line).ids, " "));
   });
 }

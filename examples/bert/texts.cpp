@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "bert/lines.h"
+#include "common/lines.h"
 
 namespace bert {
 
@@ -10,7 +10,7 @@ Texts tokenize_lines(const std::filesystem::path& file, const Tokenizer& tokeniz
   std::vector<int32_t> ids;
   std::vector<int64_t> lengths;
   int64_t truncated = 0;
-  for_each_line(file, [&](std::string_view line) {
+  common::for_each_line(file, [&](std::string_view line) {
     const Tokens tokens = tokenizer.encode(line);
     ids.insert(ids.end(), tokens.ids.begin(), tokens.ids.end());
     lengths.push_back(std::ssize(tokens.ids));

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "bert/lines.h"
-#include "bert/settings.h"
+#include "common/lines.h"
+#include "common/settings.h"
 
 namespace bert {
 namespace {
 
+using common::Settings;
 using Pieces = std::unordered_map<std::string, int32_t>;
 
 // transformers builds BERT's own class from tokenizer_config.json, and takes only the tokens from
@@ -47,7 +48,8 @@ Pieces read_pieces(const std::filesystem::path& folder, const Settings& descript
     for (const Settings& piece : listed.items()) pieces[piece.key()] = piece.integer(0);
   } else if (std::filesystem::exists(folder / "vocab.txt")) {
     int32_t id = 0;
-    for_each_line(folder / "vocab.txt", [&](auto piece) { pieces[std::string(piece)] = id++; });
+    common::for_each_line(folder / "vocab.txt",
+                          [&](auto piece) { pieces[std::string(piece)] = id++; });
   } else {
     throw std::runtime_error(folder.string() + " has neither tokenizer.json nor vocab.txt");
   }

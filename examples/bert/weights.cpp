@@ -2,11 +2,10 @@
 
 #include <jagged/jagged.h>
 
-#include <sstream>
-#include <stdexcept>
 #include <string>
 
 #include "bert/model.h"
+#include "common/model_files.h"
 
 namespace bert {
 namespace {
@@ -18,10 +17,10 @@ class Weights {
  public:
   Weights(const std::filesystem::path& folder, const Config& config)
       : config_(config),
-        folder_(folder),
-        checkpoint_(jagged::load_safetensors(folder)),
+        stored_(folder),
         // A checkpoint with a task's head keeps the encoder under this name.
-        prefix_(checkpoint_.contains("bert.embeddings.word_embeddings.weight") ? "bert." : "") {}
+        prefix_(stored_.checkpoint().contains("bert.embeddings.word_embeddings.weight") ? "bert."
+                                                                                        : "") {}
 
   Embeddings embeddings() const {
     const auto table = [&](const std::string& name, int64_t rows) {
@@ -50,7 +49,7 @@ class Weights {
   Linear pooler() const { return linear("pooler", config_.hidden_size, config_.hidden_size); }
 
   Linear head() const {
-    const jagged::SymInt labels = checkpoint_.tensor("classifier.bias").numel();
+    const jagged::SymInt labels = stored_.checkpoint().tensor("classifier.bias").numel();
     return {.weight = pack_weight(named("classifier.weight", {labels, config_.hidden_size})),
             .bias = named("classifier.bias", {labels})};
   }
@@ -61,14 +60,7 @@ class Weights {
   }
 
   Tensor named(const std::string& name, const jagged::Shape& sizes) const {
-    const Tensor stored = checkpoint_.tensor(name);
-    if (stored.sizes() != sizes || !is_floating_point(stored.dtype())) {
-      std::ostringstream message;
-      message << folder_.string() << ": " << name << " is " << stored.dtype() << stored.sizes()
-              << ", but config.json calls for floats " << sizes;
-      throw std::runtime_error(message.str());
-    }
-    return to(to(stored, jagged::current_device()), jagged::DType::float32);
+    return to(stored_.load(name, sizes), jagged::DType::float32);
   }
 
   Linear linear(const std::string& module, int64_t outputs, int64_t inputs,
@@ -93,15 +85,14 @@ class Weights {
   LayerNorm layer_norm(const std::string& module) const {
     const std::string name = module + ".LayerNorm.";
     // Checkpoints that began in TensorFlow keep its names.
-    const bool old = checkpoint_.contains(prefix_ + name + "gamma");
+    const bool old = stored_.checkpoint().contains(prefix_ + name + "gamma");
     return {.weight = tensor(name + (old ? "gamma" : "weight"), {config_.hidden_size}),
             .bias = tensor(name + (old ? "beta" : "bias"), {config_.hidden_size}),
             .eps = config_.layer_norm_eps};
   }
 
   Config config_;
-  std::filesystem::path folder_;
-  jagged::Checkpoint checkpoint_;
+  common::StoredWeights stored_;
   std::string prefix_;
 };
 

@@ -3,9 +3,9 @@
 import enum
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from jagged._core import InvalidArgument, JaggedTensor, Ragged, SymInt, Tensor
+from jagged._core import InvalidArgument, JaggedTensor, PagedKV, Ragged, SymInt, Tensor
 
 if TYPE_CHECKING:
     from jagged._core import TensorLike
@@ -22,6 +22,15 @@ class _Hole:
 
 
 _HOLE = _Hole()
+
+
+class _PagedFields(NamedTuple):
+    """Stands where a PagedKV was, since that cannot hold holes."""
+
+    keys: object
+    values: object
+    page_table: object
+    lengths: object
 
 
 def as_value(x: object) -> object:
@@ -45,6 +54,12 @@ def _map(tree: object, on_leaf: Callable[[object, str], object], name: str) -> o
         tree = cast(Any, tree).item()
     if isinstance(tree, _SETTINGS):
         return tree
+    if isinstance(tree, PagedKV):
+        return _PagedFields(
+            *(on_leaf(getattr(tree, f), f"{name}.{f}") for f in _PagedFields._fields)
+        )
+    if isinstance(tree, _PagedFields):
+        return PagedKV(*(cast(Any, on_leaf(hole, name)) for hole in tree))
     if type(tree) is dict:
         if not all(map(_is_key, tree)):
             raise TypeError(f"the keys of {name} must be numbers, strings or tuples of them")
@@ -65,7 +80,7 @@ def take_apart(tree: object, name: str, leaves: list[object], names: list[str]) 
         ):
             raise TypeError(
                 f"{path} is a {type(leaf).__name__}, but a traced function takes and returns "
-                "tensors, Raggeds, numbers and strings, and tuples, lists and dicts of them; "
+                "tensors, Raggeds, PagedKVs, numbers and strings, and tuples, lists and dicts of them; "
                 "let it capture anything else"
             )
         if isinstance(leaf, int) and not -(2**63) <= leaf < 2**63:

@@ -25,6 +25,7 @@ void bind_sizes(nb::module_& module);
 void bind_context(nb::module_& module);
 void bind_views(nb::module_& module);
 void bind_operations(nb::module_& module);
+void bind_attention(nb::module_& module);
 void bind_elementwise(nb::module_& module);
 void bind_linear(nb::module_& module);
 void bind_reductions(nb::module_& module);

@@ -8,6 +8,7 @@ NB_MODULE(_core, module) {
   const nb::exception<jagged::InvalidArgument> invalid(
       module, "InvalidArgument", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
   const nb::exception<jagged::OutOfMemory> out_of_memory(module, "OutOfMemory", error);
+  const nb::exception<jagged::OutOfPages> out_of_pages(module, "OutOfPages", out_of_memory);
   const nb::exception<jagged::DeviceError> device_error(module, "DeviceError", error);
   const nb::exception<jagged::TraceError> trace_error(module, "TraceError", error);
 
@@ -16,6 +17,7 @@ NB_MODULE(_core, module) {
   bind_context(module);
   bind_views(module);
   bind_operations(module);
+  bind_attention(module);
   bind_elementwise(module);
   bind_linear(module);
   bind_reductions(module);

@@ -1,6 +1,4 @@
-// The operations that fill memory: factories, copies, padding and attention.
-
-#include <nanobind/stl/pair.h>
+// The operations that fill memory: factories, copies and padding.
 
 #include "bindings.h"
 
@@ -131,51 +129,6 @@ void bind_padding(nb::module_& m) {
       "Like from_padded, for a mask [B, L] that is 1 on tokens.");
 }
 
-template <class Function>
-void def_attention(nb::module_& m, const char* name, Function attend, const char* description) {
-  m.def(
-      name,
-      [attend](const JaggedTensor& query, const JaggedTensor& key, const JaggedTensor& value,
-               std::optional<double> scale, bool causal, const std::string& alignment,
-               const std::optional<std::pair<OptionalSize, OptionalSize>>& window,
-               std::optional<double> softcap, const std::optional<TensorLike>& alibi_slopes,
-               const std::optional<TensorLike>& sinks, const std::optional<JaggedTensor>& out) {
-        return attend(query, key, value,
-                      {.scale = scale,
-                       .causal = causal,
-                       .alignment = choose<Alignment>("alignment", alignment,
-                                                      {{"bottom_right", Alignment::bottom_right},
-                                                       {"top_left", Alignment::top_left}}),
-                       .window = window ? Window{window->first, window->second} : Window{},
-                       .softcap = softcap,
-                       .alibi_slopes = optional_tensor(alibi_slopes),
-                       .sinks = optional_tensor(sinks),
-                       .out = out});
-      },
-      "query"_a, "key"_a, "value"_a, nb::kw_only(), "scale"_a = nb::none(), "causal"_a = false,
-      "alignment"_a = "bottom_right", "window"_a = nb::none(), "softcap"_a = nb::none(),
-      "alibi_slopes"_a = nb::none(), "sinks"_a = nb::none(), "out"_a = nb::none(), WithoutGil(),
-      description);
-}
-
-void bind_attention(nb::module_& m) {
-  nb::class_<AttentionResult>(m, "AttentionResult",
-                              "An output and its log-sum-exp; unpacks as a pair.")
-      .def(nb::init<JaggedTensor, JaggedTensor>(), "output"_a, "lse"_a)
-      .def_ro("output", &AttentionResult::output)
-      .def_ro("lse", &AttentionResult::lse)
-      .def("__iter__", [](const AttentionResult& result) {
-        return nb::typed<nb::iterator, JaggedTensor>(
-            nb::iter(nb::make_tuple(result.output, result.lse)));
-      });
-  def_attention(m, "scaled_dot_product_attention", &scaled_dot_product_attention,
-                "Attention within each sequence, on [B, j, H, D] or [B, H, j, D].");
-  def_attention(m, "scaled_dot_product_attention_with_lse", &scaled_dot_product_attention_with_lse,
-                "Attention, and each query's log-sum-exp.");
-  m.def("merge_attention", &merge_attention, "a"_a, "b"_a, WithoutGil(),
-        "Combines the results of the same queries on two sets of keys.");
-}
-
 }  // namespace
 
 void bind_operations(nb::module_& module) {
@@ -183,7 +136,6 @@ void bind_operations(nb::module_& module) {
   bind_likes(module);
   bind_copies(module);
   bind_padding(module);
-  bind_attention(module);
 }
 
 }  // namespace jagged::python

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from encoder_support import MINILM, PROGRAMS, TEXTS, download, run, write_lines
+from example_support import MINILM, PROGRAMS, TEXTS, download, run, write_lines
 from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModel, AutoTokenizer

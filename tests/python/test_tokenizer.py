@@ -5,7 +5,7 @@ import shutil
 import unicodedata
 
 import pytest
-from encoder_support import TEXTS, download, run, write_lines
+from example_support import TEXTS, download, run, write_lines
 from tokenizers import AddedToken
 from transformers import AutoTokenizer
 

@@ -34,7 +34,11 @@ class Lookahead {
   }
 
   void add(const SequenceRuns& x, Span tokens, Span heads) {
-    x.for_each(tokens, [&](const Run& run, int64_t) { add(run.heads, run.tokens, heads); });
+    while (!tokens.empty()) {
+      const Run run = x.first(tokens);
+      add(run.heads, run.tokens, heads);
+      tokens.begin += run.tokens.size();
+    }
   }
 
   // Paces the queue to empty in about `steps` calls of step().

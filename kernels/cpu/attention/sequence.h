@@ -64,16 +64,6 @@ class SequenceRuns {
     return run;
   }
 
-  // Calls body(run, how many of `tokens` come before it).
-  template <class Body>
-  [[gnu::always_inline]] void for_each(Span tokens, const Body& body) const {
-    for (int64_t before = 0; before < tokens.size();) {
-      const Run run = first({tokens.begin + before, tokens.end});
-      body(run, before);
-      before += run.tokens.size();
-    }
-  }
-
  private:
   SequenceHeads heads_;
   IntegerList pages_;

@@ -34,7 +34,8 @@ HWY_NOINLINE inline Rows<const float> staged(const SequenceRuns& x, Span tokens,
                                              Rows<float> buffer) {
   buffer.head_stride = tokens.size() * buffer.pitch;
   visit_float_dtype(x.layout().dtype, [&]<class T>(T) JAGGED_INLINE {
-    x.for_each(tokens, [&](const Run& run, int64_t before) JAGGED_INLINE {
+    for (int64_t before = 0; before < tokens.size();) {
+      const Run run = x.first({tokens.begin + before, tokens.end});
       const Rows<const T> from = in_place<T>(run, heads.begin);
       for (int64_t head = 0; head < heads.size(); ++head) {
         for (int64_t i = 0; i < run.tokens.size(); ++i) {
@@ -42,7 +43,8 @@ HWY_NOINLINE inline Rows<const float> staged(const SequenceRuns& x, Span tokens,
                    buffer.of_head(head)[before + i]);
         }
       }
-    });
+      before += run.tokens.size();
+    }
   });
   return buffer;
 }

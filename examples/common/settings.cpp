@@ -1,4 +1,4 @@
-#include "bert/settings.h"
+#include "common/settings.h"
 
 #include <fmt/format.h>
 
@@ -6,15 +6,17 @@
 #include <fstream>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <stdexcept>
 
-namespace bert {
+namespace common {
 
 using nlohmann::json;
 
 struct Settings::File {
   std::string path;
   json root;
+  std::set<const json*> asked_for = {};
 };
 
 Settings Settings::read(const std::filesystem::path& file) {
@@ -41,7 +43,7 @@ Settings Settings::read_if_present(const std::filesystem::path& file) {
     }
   }
   Settings settings;
-  settings.file_ = std::make_shared<const File>(File{file.string(), std::move(root)});
+  settings.file_ = std::make_shared<File>(File{file.string(), std::move(root)});
   settings.value_ = &settings.file_->root;
   return settings;
 }
@@ -63,7 +65,9 @@ Settings Settings::operator[](std::string_view key) const {
   if (!is_set()) return child(std::string(key), nullptr);
   if (!is_object()) refuse("but must be an object");
   const auto found = value_->find(key);
-  return child(std::string(key), found == value_->end() ? nullptr : &*found);
+  const json* value = found == value_->end() ? nullptr : &*found;
+  file_->asked_for.insert(value);
+  return child(std::string(key), value);
 }
 
 std::vector<Settings> Settings::items() const {
@@ -72,6 +76,14 @@ std::vector<Settings> Settings::items() const {
   std::vector<Settings> result;
   result.reserve(value_->size());
   for (const auto& item : value_->items()) result.push_back(child(item.key(), &item.value()));
+  return result;
+}
+
+std::vector<Settings> Settings::unread_items() const {
+  std::vector<Settings> result = items();
+  std::erase_if(result, [&](const Settings& item) {
+    return !item.is_set() || file_->asked_for.contains(item.value_);
+  });
   return result;
 }
 
@@ -106,7 +118,7 @@ std::string Settings::text(std::string_view fallback) const {
 
 void Settings::expect(std::initializer_list<std::string_view> supported) const {
   if (!is_set() || std::ranges::count(supported, value_->dump()) > 0) return;
-  refuse(fmt::format("but this encoder supports only {}", fmt::join(supported, " or ")));
+  refuse(fmt::format("but this program supports only {}", fmt::join(supported, " or ")));
 }
 
 void Settings::refuse(std::string_view reason) const {
@@ -115,4 +127,4 @@ void Settings::refuse(std::string_view reason) const {
                                        is_set() ? value_->dump() : "not set", reason));
 }
 
-}  // namespace bert
+}  // namespace common

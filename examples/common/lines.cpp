@@ -1,4 +1,4 @@
-#include "bert/lines.h"
+#include "common/lines.h"
 
 #include <fmt/format.h>
 #include <utf8proc.h>
@@ -10,7 +10,7 @@
 #include <string>
 #include <system_error>
 
-namespace bert {
+namespace common {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
@@ -60,4 +60,4 @@ void for_each_line(const std::filesystem::path& file,
   }
 }
 
-}  // namespace bert
+}  // namespace common

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-namespace bert {
+namespace common {
 
 // A value in one of a model's JSON files, which may be absent. Its errors name the file and the
 // key.
@@ -21,6 +21,7 @@ class Settings {
   static Settings read(const std::filesystem::path& file);
   static Settings read_if_present(const std::filesystem::path& file);
 
+  bool is_present() const { return value_ != nullptr; }
   // Neither absent nor null.
   bool is_set() const;
   bool is_object() const;
@@ -31,6 +32,8 @@ class Settings {
   Settings operator[](std::string_view key) const;
   // Of a list or an object; none if this is not set.
   std::vector<Settings> items() const;
+  // Those that are set, and that operator[] was never asked for.
+  std::vector<Settings> unread_items() const;
   const std::string& key() const { return key_; }
 
   bool flag(bool fallback) const;
@@ -49,11 +52,11 @@ class Settings {
 
   Settings child(std::string key, const nlohmann::json* value) const;
 
-  std::shared_ptr<const File> file_;
+  std::shared_ptr<File> file_;
   const nlohmann::json* value_ = nullptr;
   // The keys that lead to key_, each followed by a dot.
   std::string parents_;
   std::string key_;
 };
 
-}  // namespace bert
+}  // namespace common

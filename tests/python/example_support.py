@@ -1,4 +1,4 @@
-"""What the encoder's tests share: its programs, models and texts."""
+"""What the examples' tests share: their programs, models and texts."""
 
 import os
 import subprocess

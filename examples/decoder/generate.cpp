@@ -1,0 +1,138 @@
+// jagged-generate: continues each line of token ids, greedily.
+
+#include <fmt/format.h>
+#include <jagged/jagged.h>
+
+#include <CLI/CLI.hpp>
+#include <chrono>
+#include <iostream>
+#include <map>
+#include <thread>
+
+#include "decoder/prompts.h"
+#include "decoder/scheduler.h"
+
+namespace decoder {
+namespace {
+
+using jagged::DType;
+
+struct Arguments {
+  std::string model;
+  std::string prompts;
+  int64_t max_new_tokens = 0;
+  std::string device = "cpu";
+  std::string dtype = "float32";
+  int threads = static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, 1024U));
+  bool ignores_end_tokens = false;
+  SchedulerOptions scheduler;
+};
+
+// Room for all requests at once if that takes no more than 4 GiB, and always for the largest.
+int64_t default_cache_tokens(const Model& model, const std::vector<Request>& requests) {
+  const Config& config = model.config;
+  int64_t all = 0;
+  int64_t largest = 0;
+  for (const Request& request : requests) {
+    all += request.cache_tokens(config);
+    largest = std::max(largest, request.cache_tokens(config));
+  }
+  const int64_t token_bytes =
+      2 * config.layers * config.kv_heads * config.head_size * element_size(model.dtype);
+  return std::clamp((int64_t{4} << 30) / token_bytes, largest, all);
+}
+
+// Prints each completion as soon as those before it are printed. Gives the number of new tokens.
+int64_t print_in_order(Scheduler& scheduler) {
+  std::map<int64_t, Completion> finished;
+  int64_t tokens = 0;
+  for (int64_t next = 1; !scheduler.is_idle();) {
+    for (Completion& completion : scheduler.step()) finished[completion.id] = std::move(completion);
+    for (; finished.contains(next); finished.erase(next++)) {
+      const Completion& completion = finished[next];
+      tokens += std::ssize(completion.tokens);
+      std::cout << fmt::format("{}\n", fmt::join(completion.tokens, " ")) << std::flush;
+      if (!std::cout) throw std::runtime_error("cannot write to standard output");
+      if (completion.is_cut) {
+        fmt::print(stderr, "Stopped prompt {} at the model's last position\n", next);
+      }
+    }
+  }
+  return tokens;
+}
+
+void generate(const Arguments& arguments) {
+  std::vector<Request> requests;
+  for (TokenIds& prompt : read_prompts(arguments.prompts, Config::read(arguments.model))) {
+    requests.push_back({std::ssize(requests) + 1, std::move(prompt), arguments.max_new_tokens});
+  }
+  const auto device = arguments.device == "cuda" ? jagged::Device::cuda() : jagged::Device::cpu();
+  jagged::Context context({.threads = arguments.threads, .device = device});
+  const jagged::ContextScope scope(context);
+  const Model model =
+      Model::load(arguments.model, arguments.dtype == "float32"   ? DType::float32
+                                   : arguments.dtype == "float16" ? DType::float16
+                                                                  : DType::bfloat16);
+  context.synchronize();
+
+  const auto start = std::chrono::steady_clock::now();
+  SchedulerOptions options = arguments.scheduler;
+  options.stops_at_end_tokens = !arguments.ignores_end_tokens;
+  if (options.cache_tokens == 0) options.cache_tokens = default_cache_tokens(model, requests);
+  Scheduler scheduler(model, options);
+  for (Request& request : requests) scheduler.submit(std::move(request));
+  const int64_t tokens = print_in_order(scheduler);
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  fmt::print(stderr, "Generated {} token{} in {:.3f} s\n", tokens, tokens == 1 ? "" : "s",
+             time.count());
+}
+
+int run(int argc, char** argv) {
+  Arguments arguments;
+  const CLI::Range count(1, INT32_MAX);
+  CLI::App app("Continues each line of PROMPTS, and prints its new token ids on a line.");
+  app.add_option("--model", arguments.model, "A Hugging Face folder with a Llama or Phi-3 model")
+      ->type_name("DIR")
+      ->required();
+  app.add_option("--max-new-tokens", arguments.max_new_tokens, "The most for each prompt")
+      ->check(count)
+      ->required();
+  app.add_flag("--ignore-eos", arguments.ignores_end_tokens, "Go on past an end token");
+  app.add_option("--token-budget", arguments.scheduler.token_budget, "The most tokens in a step")
+      ->check(count)
+      ->capture_default_str();
+  app.add_option("--prefill-chunk", arguments.scheduler.prefill_chunk,
+                 "The most tokens of one prompt in a step")
+      ->check(count)
+      ->capture_default_str();
+  app.add_option("--cache-tokens", arguments.scheduler.cache_tokens,
+                 "The KV cache's size; by default up to 4 GiB, or what one prompt needs")
+      ->check(count);
+  app.add_option("--threads", arguments.threads, "Threads on the CPU")
+      ->check(CLI::Range(1, 1024))
+      ->capture_default_str();
+  app.add_option("--device", arguments.device, "Where the model runs")
+      ->check(CLI::IsMember({"cpu", "cuda"}))
+      ->capture_default_str();
+  app.add_option("--dtype", arguments.dtype, "Of the activations and the KV cache")
+      ->check(CLI::IsMember({"float32", "bfloat16", "float16"}))
+      ->capture_default_str();
+  app.add_option("PROMPTS", arguments.prompts, "Token ids, with one prompt on each line")
+      ->check(CLI::ExistingFile)
+      ->required();
+  CLI11_PARSE(app, argc, argv);
+  generate(arguments);
+  return 0;
+}
+
+}  // namespace
+}  // namespace decoder
+
+int main(int argc, char** argv) {
+  try {
+    return decoder::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "jagged-generate: " << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <jagged/jagged.h>
+
+#include <filesystem>
+#include <vector>
+
+#include "common/linear.h"
+#include "decoder/config.h"
+
+namespace decoder {
+
+using common::Linear;
+
+struct RmsNorm {
+  jagged::Tensor weight;
+  double eps = 0;
+
+  jagged::JaggedTensor operator()(const jagged::JaggedTensor& x) const {
+    return jagged::rms_norm(x, weight, {.eps = eps});
+  }
+};
+
+// How a step's queries and keys turn. All layers share it.
+struct Rotation {
+  jagged::Tensor frequencies;
+  jagged::RotaryOptions options;
+};
+
+struct Attention {
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  jagged::Window window;
+  Linear query_key_value;
+  Linear output;
+
+  // Appends x's keys and values to `kv`, and attends to all that it then holds.
+  jagged::JaggedTensor operator()(const jagged::JaggedTensor& x, const Rotation& rotation,
+                                  const jagged::PagedKV& kv) const;
+};
+
+struct FeedForward {
+  Linear gate_up;
+  Linear down;
+
+  jagged::JaggedTensor operator()(const jagged::JaggedTensor& x) const;
+};
+
+struct Layer {
+  RmsNorm attention_norm;
+  Attention attention;
+  RmsNorm feed_forward_norm;
+  FeedForward feed_forward;
+};
+
+// The next tokens of some sequences: whole prompts, chunks and single tokens in any mix.
+struct Model {
+  // Reads a Hugging Face folder onto the current device, to compute in `dtype`.
+  static Model load(const std::filesystem::path& folder,
+                    jagged::DType dtype = jagged::DType::float32);
+
+  Config config;
+  jagged::DType dtype = jagged::DType::float32;
+  jagged::Tensor embeddings;
+  jagged::Tensor short_frequencies;
+  jagged::Tensor long_frequencies;
+  std::vector<Layer> layers;
+  RmsNorm norm;
+  // From hidden states to logits.
+  Linear head;
+
+  // On the current device, with at least this many slots.
+  jagged::PagedKVCache make_cache(int64_t tokens) const;
+  static constexpr int64_t kPageSize = 16;
+
+  // From token ids [B, j] to the last hidden states. `kv` has all layers, and room for the ids.
+  // `whole_lengths`, [B], counts the chunks still to come too, and chooses LongRoPE's factors.
+  jagged::JaggedTensor operator()(const jagged::JaggedTensor& ids, const jagged::PagedKV& kv,
+                                  const jagged::Tensor& whole_lengths) const;
+};
+
+}  // namespace decoder

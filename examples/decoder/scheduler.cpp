@@ -1,0 +1,144 @@
+#include "decoder/scheduler.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+namespace decoder {
+
+int64_t Request::cache_tokens(const Config& config) const {
+  const int64_t most =
+      std::min(std::ssize(prompt) + std::min(max_new_tokens, config.max_positions) - 1,
+               config.max_positions);
+  return (most + Model::kPageSize - 1) / Model::kPageSize * Model::kPageSize;
+}
+
+Scheduler::Scheduler(const Model& model, const SchedulerOptions& options)
+    : model_(model),
+      options_(options),
+      cache_(model.make_cache(options.cache_tokens)),
+      unreserved_tokens_(cache_.free_pages() * Model::kPageSize),
+      choose_([&model](const jagged::JaggedTensor& ids, const jagged::PagedKV& kv,
+                       const jagged::Tensor& whole_lengths) {
+        const jagged::Tensor logits = model.head(last_token(model(ids, kv, whole_lengths)));
+        return std::pair(argmax(logits, -1), max(logits, -1));
+      }) {
+  options_.cache_tokens = unreserved_tokens_;
+  if (options.prefill_chunk < 1 || options.token_budget < options.prefill_chunk) {
+    throw std::invalid_argument(
+        fmt::format("the prefill chunk of {} tokens must be from 1 to the token budget of {}",
+                    options.prefill_chunk, options.token_budget));
+  }
+}
+
+void Scheduler::submit(Request request) {
+  const Config& config = model_.config;
+  const auto is_token = [&](int32_t id) { return id >= 0 && id < config.vocabulary_size; };
+  if (request.prompt.empty() || std::ssize(request.prompt) > config.max_positions ||
+      !std::ranges::all_of(request.prompt, is_token) || request.max_new_tokens < 1) {
+    throw std::invalid_argument(
+        fmt::format("request {} must have 1 to {} ids below {}, and ask for at least one more",
+                    request.id, config.max_positions, config.vocabulary_size));
+  }
+  if (request.cache_tokens(config) > options_.cache_tokens) {
+    throw std::invalid_argument(
+        fmt::format("request {} may need a cache of {} tokens, but the cache holds {}", request.id,
+                    request.cache_tokens(config), options_.cache_tokens));
+  }
+  waiting_.push_back(std::move(request));
+}
+
+int64_t Scheduler::next_count(const Running& running) const {
+  return std::min(std::ssize(running.tokens) - running.done, options_.prefill_chunk);
+}
+
+// Starts the oldest waiting request, if the cache can hold it and its first chunk fits in `room`.
+bool Scheduler::admit(int64_t room) {
+  if (waiting_.empty()) return false;
+  Request& request = waiting_.front();
+  const int64_t reserved = request.cache_tokens(model_.config);
+  if (reserved > unreserved_tokens_ ||
+      std::min(std::ssize(request.prompt), options_.prefill_chunk) > room) {
+    return false;
+  }
+  TokenIds tokens = request.prompt;
+  running_.push_back({std::move(request), cache_.add(), std::move(tokens)});
+  waiting_.pop_front();
+  unreserved_tokens_ -= reserved;
+  return true;
+}
+
+// Single tokens come first, so that prompts do not stall them. Chunks follow, oldest first: a
+// whole one or none, since a sequence's bits depend on where it is cut.
+std::vector<size_t> Scheduler::plan() {
+  std::vector<size_t> chosen;
+  int64_t room = options_.token_budget;
+  const auto take = [&](size_t place) {
+    if (next_count(running_[place]) > room) return false;
+    room -= next_count(running_[place]);
+    chosen.push_back(place);
+    return true;
+  };
+  for (const bool takes_singles : {true, false}) {
+    for (size_t place = 0; place < running_.size(); ++place) {
+      if ((next_count(running_[place]) == 1) == takes_singles && !take(place)) return chosen;
+    }
+  }
+  while (admit(room)) take(running_.size() - 1);
+  return chosen;
+}
+
+void Scheduler::extend(Running& running, int32_t token, std::vector<Completion>& finished) {
+  const Config& config = model_.config;
+  const Request& request = running.request;
+  running.tokens.push_back(token);
+  const int64_t length = std::ssize(running.tokens);
+  const bool is_complete =
+      length - std::ssize(request.prompt) == request.max_new_tokens ||
+      (options_.stops_at_end_tokens && std::ranges::count(config.end_tokens, token) > 0);
+  if (is_complete || length > config.max_positions) {
+    finished.push_back({request.id,
+                        {running.tokens.begin() + std::ssize(request.prompt), running.tokens.end()},
+                        !is_complete});
+    running.is_finished = true;
+    cache_.release(running.sequence);
+    unreserved_tokens_ += request.cache_tokens(config);
+  } else if (length - 1 == config.rope.longest_short) {
+    // All that the cache holds of it came from the short factors.
+    cache_.truncate(running.sequence, 0);
+    running.done = 0;
+  }
+}
+
+std::vector<Completion> Scheduler::step() {
+  const std::vector<size_t> chosen = plan();
+  Step step;
+  for (const size_t place : chosen) {
+    Running& running = running_[place];
+    const int64_t count = next_count(running);
+    step.add(running.sequence, running.tokens, running.done, count);
+    running.done += count;
+  }
+  const auto [best, logits] = step.run(choose_, cache_);
+  const auto tokens = best.to_vector<int32_t>();
+  const auto scores = logits.to_vector<float>();
+
+  std::vector<Completion> finished;
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    Running& running = running_[chosen[i]];
+    if (running.done < std::ssize(running.tokens)) continue;
+    if (!std::isfinite(scores[i])) {
+      throw std::runtime_error(
+          fmt::format("request {} has a logit of {}: the weights are damaged, or the dtype is too "
+                      "narrow for them",
+                      running.request.id, scores[i]));
+    }
+    extend(running, tokens[i], finished);
+  }
+  std::erase_if(running_, [](const Running& running) { return running.is_finished; });
+  return finished;
+}
+
+}  // namespace decoder

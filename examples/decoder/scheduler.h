@@ -1,0 +1,85 @@
+#pragma once
+
+#include <jagged/jagged.h>
+
+#include <cstdint>
+#include <deque>
+#include <utility>
+#include <vector>
+
+#include "decoder/model.h"
+#include "decoder/step.h"
+
+namespace decoder {
+
+struct SchedulerOptions {
+  // The most tokens in one step.
+  int64_t token_budget = 2048;
+  // A prompt is cut at multiples of this, whatever else is in the batch.
+  int64_t prefill_chunk = 512;
+  int64_t cache_tokens = 0;
+  bool stops_at_end_tokens = true;
+};
+
+struct Request {
+  int64_t id = 0;
+  TokenIds prompt;
+  int64_t max_new_tokens = 0;
+
+  // The most slots that it takes in the cache: whole pages, for all but its last token.
+  int64_t cache_tokens(const Config& config) const;
+};
+
+struct Completion {
+  int64_t id = 0;
+  // With the end token, if it came to one.
+  TokenIds tokens;
+  // Whether the model's last position stopped it.
+  bool is_cut = false;
+};
+
+// Greedy generation with continuous batching: a request joins as soon as a step and the cache have
+// room for it, and leaves as soon as it is done. The model must outlive it.
+class Scheduler {
+ public:
+  Scheduler(const Model& model, const SchedulerOptions& options);
+
+  // Throws if the request could never run.
+  void submit(Request request);
+  bool is_idle() const { return running_.empty() && waiting_.empty(); }
+  // Calls the model once, and gives the requests that this finishes.
+  std::vector<Completion> step();
+
+  jagged::ProgramStats stats() const { return choose_.stats(); }
+
+ private:
+  struct Running {
+    Request request;
+    int64_t sequence = 0;
+    // The prompt and what has been generated.
+    TokenIds tokens;
+    // Those in the cache.
+    int64_t done = 0;
+    bool is_finished = false;
+  };
+
+  int64_t next_count(const Running& running) const;
+  bool admit(int64_t room);
+  // The places in running_ of those that the next step takes.
+  std::vector<size_t> plan();
+  void extend(Running& running, int32_t token, std::vector<Completion>& finished);
+
+  const Model& model_;
+  SchedulerOptions options_;
+  jagged::PagedKVCache cache_;
+  // A request reserves all that it might need, so none is ever stopped for room.
+  int64_t unreserved_tokens_;
+  // Gives each sequence's best token, and that one's logit.
+  jagged::Program<std::pair<jagged::Tensor, jagged::Tensor>(
+      const jagged::JaggedTensor&, const jagged::PagedKV&, const jagged::Tensor&)>
+      choose_;
+  std::deque<Request> waiting_;
+  std::vector<Running> running_;
+};
+
+}  // namespace decoder

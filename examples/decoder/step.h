@@ -1,0 +1,42 @@
+#pragma once
+
+#include <jagged/jagged.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace decoder {
+
+using TokenIds = std::vector<int32_t>;
+
+// Gathers the arguments of one call of a Model.
+class Step {
+ public:
+  // `whole` is all that is known of a sequence, and this step takes `count` tokens from `first`.
+  void add(int64_t sequence, const TokenIds& whole, int64_t first, int64_t count) {
+    sequences_.push_back(sequence);
+    counts_.push_back(count);
+    whole_lengths_.push_back(std::ssize(whole));
+    ids_.insert(ids_.end(), whole.begin() + first, whole.begin() + first + count);
+  }
+
+  // Extends the cache, and gives program(ids, kv, whole_lengths).
+  template <class Program>
+  auto run(const Program& program, jagged::PagedKVCache& cache) const {
+    const jagged::JaggedTensor ids(on_device(ids_), jagged::Ragged::from_lengths(counts_));
+    return program(ids, cache.extend(sequences_, counts_), on_device(whole_lengths_));
+  }
+
+ private:
+  template <class T>
+  static jagged::Tensor on_device(const std::vector<T>& list) {
+    return to(jagged::Tensor::borrow(list, {list.size()}), jagged::current_device());
+  }
+
+  std::vector<int64_t> sequences_;
+  std::vector<int64_t> counts_;
+  std::vector<int64_t> whole_lengths_;
+  TokenIds ids_;
+};
+
+}  // namespace decoder

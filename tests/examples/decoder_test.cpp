@@ -1,0 +1,193 @@
+// The decoder's scheduler, files and devices. tests/python holds its logits to transformers'.
+
+#include <fmt/format.h>
+
+#include <map>
+
+#include "decoder/prompts.h"
+#include "decoder/scheduler.h"
+#include "tests/io/files.h"
+#include "tests/support/backends.h"
+#include "tests/support/tensors.h"
+
+namespace jagged::test {
+namespace {
+
+using decoder::TokenIds;
+using Prompts = std::vector<TokenIds>;
+
+JAGGED_TEST_ON(devices(), Decoder);
+
+// A folder with a random Phi-3 of 50 tokens and 64 positions, whose LongRoPE switches after 20.
+class TinyPhi {
+ public:
+  TinyPhi() {
+    write_config("");
+    Random random(1);
+    const auto add = [&](const std::string& module, const Shape& sizes) {
+      weights.push_back({module + ".weight", to(random.normal(sizes) / 3, DType::bfloat16)});
+    };
+    add("model.embed_tokens", {50, 16});
+    add("model.norm", {16});
+    add("lm_head", {50, 16});
+    for (const std::string layer : {"model.layers.0.", "model.layers.1."}) {
+      add(layer + "input_layernorm", {16});
+      add(layer + "post_attention_layernorm", {16});
+      add(layer + "self_attn.qkv_proj", {32, 16});
+      add(layer + "self_attn.o_proj", {16, 16});
+      add(layer + "mlp.gate_up_proj", {48, 16});
+      add(layer + "mlp.down_proj", {16, 24});
+    }
+  }
+
+  // Puts more members, as in `, "a": 1`, after the usual ones, which they override.
+  void write_config(const std::string& members) const {
+    folder.write("config.json", R"({"model_type": "phi3", "vocab_size": 50, "hidden_size": 16,
+        "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2,
+        "num_key_value_heads": 1, "max_position_embeddings": 64, "sliding_window": 30,
+        "original_max_position_embeddings": 20, "rope_scaling": {"type": "longrope",
+        "short_factor": [1, 1, 2, 2], "long_factor": [3, 5, 7, 9]})" +
+                                    members + "}");
+  }
+
+  decoder::Model load() const {
+    save_safetensors(folder / "model.safetensors", weights);
+    return decoder::Model::load(folder.path());
+  }
+
+  Prompts read(const std::string& text) const {
+    return decoder::read_prompts(folder.write("prompts.txt", text),
+                                 decoder::Config::read(folder.path()));
+  }
+
+  Folder folder;
+  std::vector<NamedTensor> weights;
+};
+
+Prompts prompts_of(const Ints& lengths) {
+  Random random(2);
+  Prompts prompts;
+  for (const int64_t length : lengths) {
+    std::ranges::generate(prompts.emplace_back(length), [&] { return random.between(0, 49); });
+  }
+  return prompts;
+}
+
+Prompts complete(const decoder::Model& model, const Prompts& prompts, int64_t count,
+                 const decoder::SchedulerOptions& options = {.cache_tokens = 400}) {
+  decoder::Scheduler scheduler(model, options);
+  for (int64_t i = 0; i < std::ssize(prompts); ++i) scheduler.submit({i, prompts[i], count});
+  Prompts results(prompts.size());
+  while (!scheduler.is_idle()) {
+    for (const decoder::Completion& done : scheduler.step()) results.at(done.id) = done.tokens;
+  }
+  EXPECT_THAT(scheduler.stats().retrace_reasons, testing::IsEmpty());
+  return results;
+}
+
+auto throws(const std::string& message) {
+  return testing::ThrowsMessage<std::exception>(testing::HasSubstr(message));
+}
+
+TEST_P(Decoder, ATightBatchGivesWhatEachPromptGivesAloneOnTheReference) {
+  const TinyPhi tiny;
+  const Prompts prompts = prompts_of({18, 1, 35, 9, 20});
+  Prompts expected;
+  with_context({.kernels = Kernels::reference}, [&] {
+    for (const TokenIds& ids : prompts) expected.push_back(complete(tiny.load(), {ids}, 5)[0]);
+  });
+  EXPECT_EQ(complete(tiny.load(), prompts, 5,
+                     {.token_budget = 10, .prefill_chunk = 8, .cache_tokens = 96}),
+            expected);
+}
+
+TEST(DecoderOnHost, ALaterRequestJoinsAndLeavesWhileAnotherRuns) {
+  const decoder::Model model = TinyPhi().load();
+  decoder::Scheduler scheduler(model, {.token_budget = 9, .prefill_chunk = 8, .cache_tokens = 96});
+  const Prompts prompts = prompts_of({2, 17, 8});
+  scheduler.submit({0, prompts[0], 9});
+  std::map<int64_t, int> last_steps;
+  for (int step = 1; !scheduler.is_idle(); ++step) {
+    for (const decoder::Completion& done : scheduler.step()) last_steps[done.id] = step;
+    if (step > 1) continue;
+    scheduler.submit({1, prompts[1], 1});
+    scheduler.submit({2, prompts[2], 1});
+  }
+  // The second takes chunks of 8, 8 and 1. Beside its last, 7 tokens are too few for the third.
+  EXPECT_EQ(last_steps, (std::map<int64_t, int>{{0, 9}, {1, 4}, {2, 5}}));
+}
+
+TEST(DecoderOnHost, StopsAtAnEndTokenOrTheLastPosition) {
+  const TinyPhi tiny;
+  const Prompts prompts = prompts_of({60, 64});
+  const Prompts whole = complete(tiny.load(), prompts, INT64_MAX);
+  EXPECT_THAT(whole, testing::ElementsAre(testing::SizeIs(5), testing::SizeIs(1)));
+  tiny.folder.write("generation_config.json",
+                    fmt::format(R"({{"eos_token_id": [99, {}]}})", whole[0][0]));
+  EXPECT_EQ(complete(tiny.load(), prompts, 9)[0], TokenIds{whole[0][0]});
+  EXPECT_EQ(complete(tiny.load(), prompts, 9, {.cache_tokens = 64, .stops_at_end_tokens = false}),
+            whole);
+}
+
+TEST(DecoderOnHost, RefusesWhatCouldNeverRun) {
+  TinyPhi tiny;
+  const decoder::Model model = tiny.load();
+  EXPECT_THAT([&] { complete(model, {{1}}, 17, {.cache_tokens = 16}); },
+              throws("request 0 may need a cache of 32 tokens, but the cache holds 16"));
+  EXPECT_THAT([&] { complete(model, {{50}}, 1); }, throws("must have 1 to 64 ids below 50"));
+  EXPECT_THAT([&] { complete(model, {}, 1, {.token_budget = 64}); },
+              throws("prefill chunk of 512"));
+  tiny.weights[1].tensor = full({16}, NAN);
+  EXPECT_THAT([&] { complete(tiny.load(), {{1}}, 1); }, throws("the weights are damaged"));
+  tiny.weights.push_back({"model.layers.0.self_attn.q_norm.weight", ones({8})});
+  EXPECT_THAT([&] { tiny.load(); }, throws("q_norm.weight, for which config.json has no place"));
+}
+
+TEST(DecoderOnHost, ASettingThatItDoesNotSupportIsAnError) {
+  const TinyPhi tiny;
+  for (const auto& [members, message] : std::map<std::string, std::string>{
+           {R"("model_type": "gemma")", "model_type is \"gemma\""},
+           {R"("model_type": "llama")", "sliding_window is 30, but a llama model has no window"},
+           {R"("hidden_act": "gelu")", "hidden_act is \"gelu\""},
+           {R"("attention_bias": true)", "attention_bias is true"},
+           {R"("rope_interleaved": true)", "rope_interleaved is true"},
+           {R"("quantization_config": {"bits": 4})", "quantization_config is {\"bits\":4}"},
+           {R"("logit_scale": 2)", "logit_scale is 2, but this program does not support"},
+           {R"("auto_map": {"AutoModel": "own.Model"})", "needs code of its own"},
+           {R"("rope_scaling": {"type": "dynamic"})", "rope_scaling.type is \"dynamic\""},
+           {R"("rope_scaling": {"long_mscale": 2})", "rope_scaling.long_mscale is 2"},
+           {R"("rope_parameters": {"rope_theta": 5})", "rope_parameters is set too"},
+           {R"("partial_rotary_factor": 0.5)",
+            "short_factor is [1,1,2,2], but must be a list of 2"},
+           {R"("num_key_value_heads": 3)", "does not divide num_attention_heads"},
+           {R"("intermediate_size": 25)", "is bf16[48, 16], but config.json calls for"}}) {
+    tiny.write_config(", " + members);
+    EXPECT_THAT([&] { tiny.load(); }, throws(message));
+  }
+}
+
+TEST(DecoderOnHost, PromptsReadTheSameHoweverTheyWereSaved) {
+  const TinyPhi tiny;
+  for (const std::string text : {"1 20 3\n4\n", "\uFEFF1 20 3\r\n\r\n4", " 1\t20  3 \n \n4\n\n",
+                                 "1,20,3\n4,,\n", "[1, 20, 3]\n[4]\n", "\"1\";\"20\";\"3\"\n4"}) {
+    EXPECT_EQ(tiny.read(text), (Prompts{{1, 20, 3}, {4}})) << text;
+  }
+  EXPECT_THAT(tiny.read(""), testing::IsEmpty());
+  std::string too_long;
+  for (int i = 0; i < 65; ++i) too_long += "1 ";
+  for (const auto& [text, message] : std::map<std::string, std::string>{
+           {"ids\n1", "line 1 has \"ids\", which is not a token id"},
+           {"1\n\n2.5", "line 3 has \"2.5\""},
+           {"1,024 7", "line 1 has \"024 7\""},
+           {"1,,2", "line 1 has \"\""},
+           {"[]", "line 1 has no ids"},
+           {"50", "line 1 has the id 50, but the model's are 0 to 49"},
+           {"-1", "has the id -1"},
+           {"99999999999", "has the id 99999999999"},
+           {too_long, "more ids than the model's 64 positions"}}) {
+    EXPECT_THAT([&] { tiny.read(text); }, throws(message));
+  }
+}
+
+}  // namespace
+}  // namespace jagged::test
