@@ -1,5 +1,7 @@
 """The paged pool from Python. tests/ops holds its results to contiguous attention's."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -42,3 +44,10 @@ def test_a_cache_feeds_one_trace():
     with pytest.raises(jagged.OutOfPages, match="only 1 of 4 are free"):
         caches[0].extend(ids[0], [9, 9])
     assert (caches[0].length(ids[0][0]), caches[0].free_pages) == (7, 1)
+
+
+def test_the_manuals_example_runs():
+    page = (Path(__file__).parents[2] / "docs/paged.md").read_text()
+    names = {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    assert names["cache"].free_pages == 64 - 6

@@ -48,7 +48,7 @@ class Invocation final : public Traceable {
   std::vector<std::string> names() const override {
     std::vector<std::string> names;
     for_each_part(arguments_, [&](const auto& argument, size_t index) {
-      name_leaves(argument, sizeof...(Arguments) == 1 ? "x" : "x" + std::to_string(index), names);
+      name_leaves(argument, sizeof...(Arguments) == 1 ? "x" : 'x' + std::to_string(index), names);
     });
     return names;
   }
