@@ -43,19 +43,22 @@ JAGGED_DEVICE void load_chunks(Shared tile, int rows, int size, NextChunk next_c
   }
 }
 
-template <class Shape>
-JAGGED_DEVICE void load_queries(const AttentionParameters& p, Task task) {
-  const auto tile = SharedLayout<Shape>::queries();
-  const Rows rows = task.rows(p, kQuery);
-  const int count = task.tile().rows;
+template <int kThreads, class Shared>
+JAGGED_DEVICE void load_rows(Shared tile, const Rows& rows, int count) {
   if (!rows.operand.in_chunks) {
-    return load_elements<Shape::kThreads>(tile, rows.operand, count,
-                                          [&](int row) { return rows.at(row); });
+    return load_elements<kThreads>(tile, rows.operand, count,
+                                   [&](int row) { return rows.at(row); });
   }
-  const ChunkOwner<typename Shape::Queries, Shape::kThreads> owner(thread_index());
-  load_chunks<Shape::kThreads, false>(tile, count, rows.operand.size, [&](int row) {
+  const ChunkOwner<Shared, kThreads> owner(thread_index());
+  load_chunks<kThreads, false>(tile, count, rows.operand.size, [&](int row) {
     return rows.at(owner.row + row) + 16 * owner.chunk;
   });
+}
+
+template <class Shape>
+JAGGED_DEVICE void load_queries(const AttentionParameters& p, Task task) {
+  load_rows<Shape::kThreads>(SharedLayout<Shape>::queries(), task.rows(p, kQuery),
+                             task.tile().rows);
 }
 
 JAGGED_DEVICE const std::byte* slot_address(const AttentionParameters& p, Task task, Role role,

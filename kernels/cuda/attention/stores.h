@@ -26,14 +26,33 @@ JAGGED_DEVICE void store_partial(const AttentionParameters& p, const Tile& tile,
   }
 }
 
-// Writes the log-sum-exp, and puts the finished rows in the warp's own rows of `staged`.
+// Puts this thread's part of its row `i`, times `factor`, in the warp's own rows of `staged`.
+template <class Shape>
+JAGGED_DEVICE void stage_row(Outputs<Shape>& outputs, int i, float factor,
+                             typename Shape::Queries staged) {
+  using T = typename Shape::Element;
+  const auto cursor = staged.element(Shape::own_row(0), outputs.first_column());
+  JAGGED_UNROLL
+  for (int column = 0; column < outputs.kOwnColumns; column += 2) {
+    const float low = outputs.at(i, column) * factor;
+    const float high = outputs.at(i, column + 1) * factor;
+    const SharedAddress address =
+        cursor.plus(i / 2 * Shape::kBandStride + i % 2 * 8,
+                    outputs.column_offset(column) / staged.kChunkElements);
+    if constexpr (std::same_as<T, float>) {
+      store_shared(address, Vector<float, 2>{{low, high}});
+    } else {
+      store_shared(address, pack<T>(low, high));
+    }
+  }
+}
+
+// Writes the log-sum-exp, and stages the finished rows.
 template <class Shape>
 JAGGED_DEVICE void finish_rows(const AttentionParameters& p, Task task, Outputs<Shape>& outputs,
                                const OnlineSoftmax<Shape>& softmax,
                                typename Shape::Queries staged) {
-  using T = typename Shape::Element;
   const Tile tile = task.tile();
-  const auto cursor = staged.element(Shape::own_row(0), outputs.first_column());
   JAGGED_UNROLL
   for (int i = 0; i < Shape::kOwnRows; ++i) {
     const int row = Shape::own_row(i);
@@ -43,19 +62,7 @@ JAGGED_DEVICE void finish_rows(const AttentionParameters& p, Task task, Outputs<
     if (p.operands[kLse].starts != nullptr && row < tile.rows && outputs.first_column() == 0) {
       *reinterpret_cast<float*>(task.rows(p, kLse).at(row)) = normaliser.log_sum_exp();
     }
-    JAGGED_UNROLL
-    for (int column = 0; column < outputs.kOwnColumns; column += 2) {
-      const float low = outputs.at(i, column) * normaliser.factor();
-      const float high = outputs.at(i, column + 1) * normaliser.factor();
-      const SharedAddress address =
-          cursor.plus(i / 2 * Shape::kBandStride + i % 2 * 8,
-                      outputs.column_offset(column) / staged.kChunkElements);
-      if constexpr (std::same_as<T, float>) {
-        store_shared(address, Vector<float, 2>{{low, high}});
-      } else {
-        store_shared(address, pack<T>(low, high));
-      }
-    }
+    stage_row<Shape>(outputs, i, normaliser.factor(), staged);
   }
 }
 
