@@ -66,8 +66,9 @@ include(cmake/cuda.cmake)
 compile_by_folder(jagged)
 
 # GCC 12 vectorises the scalar target's tiles into loads that run past the end of the values.
-set_source_files_properties(kernels/cpu/attention/task.cpp PROPERTIES
-  COMPILE_OPTIONS -fno-tree-vectorize)
+set_source_files_properties(
+  kernels/cpu/attention/task.cpp kernels/cpu/attention_backward/backward.cpp
+  PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
 if(JAGGED_BUILD_EXAMPLES)
   add_subdirectory(examples)

@@ -1,6 +1,7 @@
 """Checks the attention kernels' machine code in a built library, and prints their registers."""
 
 import argparse
+import itertools
 import os
 import re
 import subprocess
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ARCHITECTURES = ["sm_80", "sm_90"]
-KERNEL = "jagged::kernels::cuda::attention_kernel<"
+KERNELS = re.compile(r"jagged::kernels::cuda::attention_(backward_)?kernel<")
 # In the names of the kernels that are built for Hopper alone.
 HOPPER = "HopperWalk"
 DTYPES = ["bfloat16", "float16", "float32"]
@@ -40,7 +41,7 @@ def parse(listing: str) -> Kernels:
         elif found := re.match(r"arch = (sm_\d+)", line):
             architecture = found[1]
         elif found := re.match(r"\s*Function (?:: )?(.*?):?$", line):
-            code = kernels[found[1]][architecture] if KERNEL in found[1] else Code()
+            code = kernels[found[1]][architecture] if KERNELS.search(found[1]) else Code()
         elif found := re.match(r"\s*REG:(\d+) STACK:(\d+)", line):
             code.registers, code.stack_bytes = int(found[1]), int(found[2])
     return {name: dict(codes) for name, codes in kernels.items()}
@@ -48,6 +49,10 @@ def parse(listing: str) -> Kernels:
 
 def dtype_of(name: str) -> str:
     return "bfloat16" if "BFloat16" in name else "float16" if "Float16" in name else "float32"
+
+
+def direction_of(name: str) -> str:
+    return "backward" if "attention_backward_kernel" in name else "forward"
 
 
 def shape_of(name: str) -> tuple[int, ...]:
@@ -70,12 +75,13 @@ def faults(code: Code, sixteen_bit: bool) -> Iterator[str]:
 
 
 def problems(kernels: Kernels, ptx: str) -> Iterator[str]:
-    for dtype in DTYPES:
-        if dtype not in map(dtype_of, kernels):
-            yield f"there is no {dtype} attention kernel"
+    built = {(dtype_of(name), direction_of(name)) for name in kernels}
+    for dtype, direction in itertools.product(DTYPES, ["forward", "backward"]):
+        if (dtype, direction) not in built:
+            yield f"there is no {dtype} {direction} attention kernel"
     entries = set(re.findall(r"\.entry (.*)\($", ptx, re.MULTILINE))
     for name, codes in kernels.items():
-        label = f"{dtype_of(name)} {shape_of(name)}"
+        label = f"{dtype_of(name)} {direction_of(name)} {shape_of(name)}"
         if name not in entries and HOPPER not in name:
             yield f"{label} has no PTX"
         for architecture in ["sm_90"] if HOPPER in name else ARCHITECTURES:
@@ -84,15 +90,18 @@ def problems(kernels: Kernels, ptx: str) -> Iterator[str]:
 
 
 def format_table(kernels: Kernels) -> str:
-    cells: dict[tuple[bool, tuple[int, ...]], dict[str, str]] = defaultdict(dict)
+    cells: dict[tuple[str, tuple[int, ...]], dict[str, str]] = defaultdict(dict)
     for name, codes in kernels.items():
         counts = (codes.get(architecture, Code()).registers for architecture in ARCHITECTURES)
-        cells[HOPPER in name, shape_of(name)][dtype_of(name)] = "/".join(
+        kind = "Hopper" if HOPPER in name else direction_of(name)
+        cells[kind, shape_of(name)][dtype_of(name)] = "/".join(
             str(count or "-") for count in counts
         )
     rows = [[f"registers, {'/'.join(ARCHITECTURES)}", *DTYPES]]
-    rows += [[str(key[1]), *(cells[key].get(d, "") for d in DTYPES)] for key in sorted(cells)]
-    return "\n".join("{:26}{:>10}{:>10}{:>10}".format(*row).rstrip() for row in rows)
+    rows += [
+        ["{} {}".format(*key), *(cells[key].get(d, "") for d in DTYPES)] for key in sorted(cells)
+    ]
+    return "\n".join("{:32}{:>10}{:>10}{:>10}".format(*row).rstrip() for row in rows)
 
 
 def main() -> None:

@@ -4,47 +4,10 @@
 #include <limits>
 
 #include "kernels/attention.h"
-#include "kernels/element.h"
+#include "kernels/reference/attention_head.h"
 
 namespace jagged::kernels::reference {
 namespace {
-
-using Rows = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-using Row = Eigen::RowVectorXd;
-
-constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
-
-// One head of one sequence.
-struct Head {
-  int64_t sequence;
-  int64_t head;
-  std::optional<PageTable> pages = {};
-
-  std::byte* address(const Tokens& x, int64_t token, int64_t feature = 0) const {
-    const int64_t offset = pages ? pages->offset(x, sequence, token) : x.offset(sequence, token);
-    return x.rows.at(offset + head * x.rows.strides[1] + feature * x.rows.strides[2]);
-  }
-
-  // Tokens that are not `wanted` may have no page, and are NaN.
-  Rows read(const Tokens& x, int64_t length, Span wanted = {0, kUnbounded}) const {
-    return Rows::NullaryExpr(length, x.rows.sizes[2], [&](int64_t token, int64_t feature) {
-      return token >= wanted.begin && token < wanted.end
-                 ? load_element<double>(address(x, token, feature), x.rows.dtype)
-                 : std::numeric_limits<double>::quiet_NaN();
-    });
-  }
-
-  double read_lse(const AttentionOutput& x, int64_t token) const {
-    return load_element<double>(address(x.lse, token), DType::float32);
-  }
-
-  void write(const AttentionOutput& x, int64_t token, const Row& row, double lse) const {
-    for (int64_t feature = 0; feature < row.size(); ++feature) {
-      store_element(row[feature], address(x.values, token, feature), x.values.rows.dtype);
-    }
-    if (x.lse.starts != nullptr) store_element(lse, address(x.lse, token), DType::float32);
-  }
-};
 
 // Turns logits into their softmax, or into zeros if all are -inf, and gives their log-sum-exp.
 double softmax(Row& logits) {
@@ -69,19 +32,13 @@ void attend(const AttentionArgs& args, const Head& head) {
   const Rows values = kv_head.read(args.value, key_count, seen);
 
   for (int64_t i = 0; i < query_count; ++i) {
-    // Spelled out, not shared with the tuned kernels, so that each checks the other.
-    const int64_t p = args.visibility.top_left ? i : i + key_count - query_count;
-    const int64_t first = std::clamp<int64_t>(p - args.visibility.left, 0, key_count);
-    const int64_t count = std::clamp<int64_t>(p + args.visibility.right + 1, 0, key_count) - first;
+    const Query query(args, head, i);
+    const int64_t first = query.keys.begin;
+    const int64_t count = query.keys.size();
 
     Row logits(count + 1);
     for (int64_t j = first; j < first + count; ++j) {
-      double score = args.scale * queries.row(i).dot(keys.row(j));
-      if (args.softcap > 0) score = args.softcap * std::tanh(score / args.softcap);
-      if (args.alibi_slopes != nullptr) {
-        score -= args.alibi_slopes[head.head] * static_cast<double>(std::abs(p - j));
-      }
-      logits[j - first] = score;
+      logits[j - first] = query.score(queries.row(i).dot(keys.row(j))) - query.penalty(j);
     }
     logits[count] = args.sinks != nullptr ? args.sinks[head.head] : kMinusInfinity;
 

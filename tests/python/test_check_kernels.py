@@ -5,7 +5,8 @@ import pytest
 import check_kernels
 
 NAMES = [
-    f"void jagged::kernels::cuda::attention_kernel<Shape<{dtype}, 64, 4> >(Parameters)"
+    f"void jagged::kernels::cuda::{kernel}<Shape<{dtype}, 64, 4> >(Parameters)"
+    for kernel in ("attention_kernel", "attention_backward_kernel")
     for dtype in ("jagged::BFloat16", "jagged::Float16", "float")
 ]
 PTX = "".join(f".visible .entry {name}(\n.param .b8 {name}_param_0[8]\n)\n" for name in NAMES)
@@ -17,13 +18,14 @@ def function(name, instructions, stack=0):
     return f" Function {name}:\n  REG:96 STACK:{stack} SHARED:0\n\t\tFunction : {name}\n{code}"
 
 
-def listing(first=GOOD, stack=0, architectures=("sm_80", "sm_90a")):
+def listing(first=GOOD, stack=0, architectures=("sm_80", "sm_90a"), backward=GOOD):
     functions = [
         function(NAMES[0], first, stack),
         # Another kernel's instructions count neither for nor against its neighbours.
         function("void copy_kernel()", [*GOOD, "STL [R1], R0"], 8),
         function(NAMES[1], GOOD),
         function(NAMES[2], ["FFMA R0, R1, R2, R0"]),
+        *(function(name, backward) for name in NAMES[3:]),
     ]
     return "".join(f"arch = {name}\n{''.join(functions)}" for name in architectures)
 
@@ -36,21 +38,22 @@ def test_good_code_passes():
     assert problems(listing()) == []
     assert problems(listing([GOOD[0], "HGMMA.64x64x16.F32 R8, gdesc[UR4], R8"])) == []
     table = check_kernels.format_table(check_kernels.parse(listing()))
-    assert table.splitlines()[1].split() == ["(64,", "4)", "96/96", "96/96", "96/96"]
+    assert table.splitlines()[1].split() == ["backward", "(64,", "4)", "96/96", "96/96", "96/96"]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (listing(GOOD[1:]), "bfloat16 (64, 4) on sm_80 lacks LDGSTS"),
-        (listing(GOOD[::2]), "bfloat16 (64, 4) on sm_80 lacks LDSM"),
-        (listing(GOOD[:2]), "bfloat16 (64, 4) on sm_80 lacks HMMA"),
+        (listing(GOOD[1:]), "bfloat16 forward (64, 4) on sm_80 lacks LDGSTS"),
+        (listing(GOOD[::2]), "bfloat16 forward (64, 4) on sm_80 lacks LDSM"),
+        (listing(GOOD[:2]), "bfloat16 forward (64, 4) on sm_80 lacks HMMA"),
         (listing([*GOOD, "@P1 STL.64 [R1], R2"]), "uses local memory"),
         (listing([*GOOD, "LDL.LU R2, [R1]"]), "uses local memory"),
         (listing(stack=16), "16 bytes of stack"),
+        (listing(backward=GOOD[:2]), "bfloat16 backward (64, 4) on sm_80 lacks HMMA"),
         (listing([]), "has no machine code"),
         (listing(architectures=["sm_80"]), "on sm_90 has no machine code"),
-        ("", "there is no bfloat16 attention kernel"),
+        ("", "there is no bfloat16 forward attention kernel"),
     ],
     ids=lambda value: "listing" if "\n" in value else value,
 )
@@ -59,7 +62,9 @@ def test_bad_code_fails(text, message):
 
 
 def test_every_kernel_needs_ptx():
-    assert problems(listing(), PTX.replace("<float", "<int")) == ["float32 (64, 4) has no PTX"]
+    assert problems(listing(), PTX.replace("<float", "<int", 1)) == [
+        "float32 forward (64, 4) has no PTX"
+    ]
 
 
 def test_a_kernel_for_hopper_alone_needs_only_its_machine_code():
@@ -67,5 +72,5 @@ def test_a_kernel_for_hopper_alone_needs_only_its_machine_code():
     hopper = function(name, [GOOD[0], "HGMMA.64x64x16.F32 R8, gdesc[UR4], R8"])
     assert problems(listing() + hopper) == []
     assert problems(listing() + function(name, GOOD, stack=8)) == [
-        "bfloat16 (64, 4) on sm_90 uses local memory (8 bytes of stack)"
+        "bfloat16 forward (64, 4) on sm_90 uses local memory (8 bytes of stack)"
     ]

@@ -1,35 +1,16 @@
 // Chooses the attention kernels and launches those that the schedule has tiles for.
 
-#include <map>
-#include <mutex>
-#include <numbers>
-
 #include "kernels/attention.h"
 #include "kernels/cuda/attention/family.h"
+#include "kernels/cuda/attention/logit_factors.h"
 #include "kernels/cuda/attention/merge.h"
+#include "kernels/cuda/attention/resident_blocks.h"
 #include "kernels/cuda/attention/schedule.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/scratch.h"
 
 namespace jagged::kernels::cuda {
 namespace {
-
-// How many of a kernel's blocks the GPU runs at once.
-int64_t resident_blocks(const AttentionKernel& kernel, const Gpu& gpu) {
-  struct Known {
-    std::mutex mutex;
-    std::map<std::pair<uintptr_t, int>, int> blocks;
-  };
-  // Never destroyed, since a static destructor may still run an operation.
-  static auto* const known = new Known;
-  const std::lock_guard lock(known->mutex);
-  int& blocks = known->blocks[{reinterpret_cast<uintptr_t>(kernel.entry), gpu.index}];
-  if (blocks == 0) {
-    check(prepare_kernel(kernel.entry, kernel.threads, kernel.shared_bytes, &blocks),
-          "load the attention kernel");
-  }
-  return int64_t{blocks} * gpu.multiprocessors;
-}
 
 AttentionParameters parameters_for(const AttentionArgs& args, int size, const Gpu& gpu) {
   AttentionParameters p = {};
@@ -50,12 +31,8 @@ AttentionParameters parameters_for(const AttentionArgs& args, int size, const Gp
   p.left = static_cast<int>(std::min(args.visibility.left, kMaxGpuRows));
   p.right = static_cast<int>(std::min(args.visibility.right, kMaxGpuRows));
   p.has_softcap = args.softcap > 0;
-  p.factor = static_cast<float>((p.has_softcap ? args.softcap : args.scale) * std::numbers::log2e);
-  if (p.has_softcap) {
-    constexpr double kLargest = std::numeric_limits<float>::max();
-    p.softcap_factor =
-        static_cast<float>(std::clamp(args.scale / args.softcap, -kLargest, kLargest));
-  }
+  p.factor = logit_factor(args);
+  p.softcap_factor = softcap_factor(args);
   p.alibi_slopes = args.alibi_slopes;
   p.sinks = args.sinks;
   p.is_plain = p.factor > 0 && !p.has_softcap && p.alibi_slopes == nullptr;
@@ -97,7 +74,8 @@ void attention(const AttentionArgs& args, Resources& resources) {
   const auto launch = [&](const AttentionKernel& kernel, Bin first, Bin last) {
     const int64_t tasks = schedule.most_in(first, last) * args.kv_heads();
     if (tasks == 0) return;
-    const int64_t blocks = std::min(tasks, resident_blocks(kernel, gpu));
+    const int64_t blocks =
+        std::min(tasks, resident_blocks(kernel.entry, kernel.threads, kernel.shared_bytes, gpu));
     AttentionParameters p = for_bins(common, schedule, first, last);
     // Short sequences' tasks are so many and so alike that a counter would only slow them.
     const bool takes_turns =

@@ -1,0 +1,61 @@
+#include "kernels/attention_backward.h"
+#include "kernels/cpu/attention_backward/sequence.h"
+#include "kernels/cpu/attention_backward/workspace.h"
+#include "kernels/scratch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention_backward/backward.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/attention_backward/head-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace jagged::kernels::cpu::HWY_NAMESPACE {
+
+void run_backward_task(const AttentionBackwardArgs& args, const BackwardTask& task,
+                       const BackwardWorkspace& workspace) {
+  // A longer head's arithmetic dwarfs its waits for memory, and it would not stay in the cache.
+  constexpr int64_t kMostPrefetched = 512;
+  Lookahead lookahead;
+  for (int64_t sequence = task.sequences.begin; sequence < task.sequences.end; ++sequence) {
+    const BackwardOperands x(args, task, sequence);
+    const auto look_at = [&](const BackwardOperands& next, int64_t head) {
+      if (next.queries * next.group + next.keys.size() <= kMostPrefetched)
+        next.look_ahead(head, lookahead);
+    };
+    for (int64_t head = task.kv_heads.begin; head < task.kv_heads.end; ++head) {
+      lookahead.clear();
+      if (head + 1 < task.kv_heads.end) {
+        look_at(x, head + 1);
+      } else if (sequence + 1 < task.sequences.end) {
+        look_at({args, task, sequence + 1}, task.kv_heads.begin);
+      }
+      // Of the five products, a causal mask may leave half.
+      lookahead.spread_over(3 * product_tiles(x.rows.size(), x.keys.size()) + 1);
+      HeadBackward(args.forward, task, workspace, x, head, lookahead).run();
+    }
+  }
+}
+
+}  // namespace jagged::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace jagged::kernels::cpu {
+
+HWY_EXPORT(run_backward_task);
+
+void attention_backward(const AttentionBackwardArgs& args, Resources& resources) {
+  const BackwardPlan plan(args.forward, resources.threads(), resources.scratch());
+  const int64_t tasks = std::ssize(plan.tasks);
+  const int64_t bytes = BackwardWorkspace(args.forward, plan.most_keys, nullptr).bytes;
+  const Scratch workspaces(resources, bytes * std::min<int64_t>(resources.threads(), tasks));
+  resources.parallel_for(tasks, [&](int64_t task, int worker) {
+    const BackwardWorkspace workspace(args.forward, plan.most_keys,
+                                      workspaces.data() + worker * bytes);
+    HWY_DYNAMIC_DISPATCH(run_backward_task)(args, plan.tasks[task], workspace);
+  });
+}
+
+}  // namespace jagged::kernels::cpu
+#endif

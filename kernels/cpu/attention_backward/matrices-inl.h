@@ -1,0 +1,118 @@
+// The matrices of the backward call: their way in and out of a workspace, and their product.
+#if defined(JAGGED_CPU_ATTENTION_BACKWARD_MATRICES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef JAGGED_CPU_ATTENTION_BACKWARD_MATRICES_INL_H
+#undef JAGGED_CPU_ATTENTION_BACKWARD_MATRICES_INL_H
+#else
+#define JAGGED_CPU_ATTENTION_BACKWARD_MATRICES_INL_H
+#endif
+
+#include "kernels/cpu/attention/lookahead.h"
+#include "kernels/cpu/shuffle-inl.h"
+#include "kernels/cpu/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace jagged::kernels::cpu::HWY_NAMESPACE {
+
+// Rows of one KV head, each of whose tokens has `group` heads.
+struct HeadRows {
+  int64_t kv_head;
+  int64_t group;
+  Span rows;
+
+  // Calls body(the row's place among these, its token, its head).
+  template <class Body>
+  HWY_INLINE void for_each(const Body& body) const {
+    const int64_t first_head = kv_head * group;
+    const int64_t end_head = first_head + group;
+    int64_t token = rows.begin / group;
+    int64_t head = first_head + rows.begin % group;
+    for (int64_t i = 0, count = rows.size(); i < count; ++i) {
+      body(i, token, head);
+      if (++head < end_head) continue;
+      head = first_head;
+      ++token;
+    }
+  }
+};
+
+// As floats in whole vectors.
+HWY_NOINLINE inline void read_rows(SequenceHeads x, HeadRows rows, Rows<float> to) {
+  visit_float_dtype(x.dtype, [&]<class T>(T) JAGGED_INLINE {
+    rows.for_each([&](int64_t i, int64_t token, int64_t head) JAGGED_INLINE {
+      read_row(x.at<T>(token, head), x.feature_stride, x.size, to[i]);
+    });
+  });
+}
+
+HWY_NOINLINE inline void write_rows(Rows<const float> from, float factor, HeadRows rows,
+                                    SequenceHeads x) {
+  visit_float_dtype(x.dtype, [&]<class T>(T) JAGGED_INLINE {
+    rows.for_each([&](int64_t i, int64_t token, int64_t head) JAGGED_INLINE {
+      write_row(from[i], factor, x.size, x.at<T>(token, head), x.feature_stride);
+    });
+  });
+}
+
+// to[feature][row] = from[row][feature] * factor. Spare lanes repeat the last row, so that they
+// compute with ordinary numbers.
+HWY_NOINLINE inline void transpose(Rows<const float> from, int64_t count, int64_t size,
+                                   float factor, Rows<float> to) {
+  for (int64_t first = 0; first < count; first += kLanes) {
+    const float* rows[kLanes];
+    unrolled<kLanes>([&](int i) JAGGED_INLINE { rows[i] = from[std::min(first + i, count - 1)]; });
+    for (int64_t feature = 0; feature < size; feature += 4) {
+      Vec four[4];
+      load_four_columns(rows, feature, four);
+      unrolled<4>([&](int i) JAGGED_INLINE {
+        store(hn::Mul(four[i], splat(factor)), to[feature + i] + first);
+      });
+    }
+  }
+}
+
+// The left matrix of a product, which may lie either way round.
+struct LeftMatrix {
+  const float* data;
+  int64_t rows;
+  int64_t depth;
+  int64_t row_stride;
+  int64_t depth_stride = 1;
+
+  LeftMatrix transposed() const { return {data, depth, rows, depth_stride, row_stride}; }
+};
+
+inline constexpr int kProductRows = 6;
+inline constexpr int kProductVectors = kAccumulators / kProductRows;
+
+enum class Update : uint8_t { set, add };
+
+// Sets `to` to left * right, or adds that. Steps the lookahead once for each tile.
+HWY_NOINLINE inline void multiply(LeftMatrix left, Rows<const float> right, int64_t columns,
+                                  Update update, Rows<float> to, Lookahead& lookahead) {
+  in_steps<kProductVectors>(
+      whole_vectors(columns) / kLanes, [&](int64_t vector, auto width) JAGGED_INLINE {
+        in_steps<kProductRows>(left.rows, [&](int64_t row, auto height) JAGGED_INLINE {
+          lookahead.step();
+          Tile<decltype(height)::value, decltype(width)::value> tile(
+              left.data + row * left.row_stride, left.row_stride, left.depth_stride,
+              right.from(0, vector * kLanes), left.depth);
+          const Rows<float> corner = to.from(row, vector * kLanes);
+          if (update == Update::add) {
+            tile.for_each([&](int m, int v, Vec& sum)
+                              JAGGED_INLINE { sum = hn::Add(sum, load(corner[m] + v * kLanes)); });
+          }
+          tile.for_each([&](int m, int v, Vec& sum)
+                            JAGGED_INLINE { store(sum, corner[m] + v * kLanes); });
+        });
+      });
+}
+
+inline int64_t product_tiles(int64_t rows, int64_t columns) {
+  return (rows + kProductRows - 1) / kProductRows *
+         ((columns + kProductVectors * kLanes - 1) / (kProductVectors * kLanes));
+}
+
+}  // namespace jagged::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <array>
+
+#include "kernels/cuda/attention_backward/parameters.h"
+
+namespace jagged::kernels::cuda {
+
+struct BackwardKernel {
+  void (*entry)(BackwardParameters) = nullptr;
+  int rows = 0;
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
+// The kernels for one dtype and for heads up to `size`.
+struct BackwardFamily {
+  int size = 0;
+  BackwardKernel small;
+  // Absent where the shared memory holds nothing larger than the small tile.
+  BackwardKernel medium = {};
+};
+
+// In order of size. Each has a source file of its own, to be compiled side by side.
+using BackwardFamilies = std::array<BackwardFamily, 4>;
+BackwardFamilies float32_backward_kernels();
+BackwardFamilies float16_backward_kernels();
+BackwardFamilies bfloat16_backward_kernels();
+
+}  // namespace jagged::kernels::cuda

@@ -1,0 +1,126 @@
+#pragma once
+
+#include "kernels/cuda/attention/loads.h"
+#include "kernels/cuda/attention/products.h"
+#include "kernels/cuda/attention/stores.h"
+#include "kernels/cuda/attention_backward/weights.h"
+
+// One kernel for all three gradients. To the forward call's products and tiles, a task's own rows
+// are the queries and the rows that it walks over are the keys.
+namespace jagged::kernels::cuda {
+
+// A block's shared memory: two tiles of its own rows, two stages of two walked tiles, and two
+// stages of the queries' terms.
+template <class Shape>
+struct BackwardLayout {
+  using Own = typename Shape::Queries;
+  using Walked = typename Shape::Keys;
+
+  static constexpr int kWalkedOffset = 2 * Own::kBytes;
+  static constexpr int kTermsOffset = kWalkedOffset + 4 * Walked::kBytes;
+  static constexpr int kTermsBytes =
+      16 * (Shape::kRows > Shape::kKeys ? Shape::kRows : Shape::kKeys);
+  static constexpr int kBytes = kTermsOffset + 2 * kTermsBytes;
+  static_assert(kBytes <= 99 << 10 && kTermsBytes <= 16 * Shape::kThreads);
+
+  static JAGGED_DEVICE Own own(bool weighed) { return {shared_memory() + weighed * Own::kBytes}; }
+  static JAGGED_DEVICE Walked walked(int stage, bool weighed) {
+    return {shared_memory() + kWalkedOffset + (2 * stage + weighed) * Walked::kBytes};
+  }
+  static JAGGED_DEVICE SharedAddress terms(int stage) {
+    return shared_memory() + kTermsOffset + stage * kTermsBytes;
+  }
+};
+
+// Starts to load `count` rows of a side, from `first`, to `scored` and the tile after it.
+template <class Shape, class Shared>
+JAGGED_DEVICE void load_side(const BackwardParameters& p, const BackwardTask& task, bool of_queries,
+                             int first, int count, Shared scored, int stage) {
+  const Side& side = of_queries ? p.queries : p.keys;
+  JAGGED_NO_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    load_rows<Shape::kThreads>(Shared{scored.base + i * Shared::kBytes},
+                               task.rows(side, i == 0 ? side.scored : side.weighed, first), count);
+  }
+  if (of_queries && thread_index() < Shared::kRows) {
+    copy_async(BackwardLayout<Shape>::terms(stage) + 16 * thread_index(),
+               p.terms_of(task.sequence, task.kv_head) + first + thread_index(),
+               thread_index() < count);
+  }
+}
+
+template <class Shape>
+JAGGED_DEVICE void walk(const BackwardParameters& p, const BackwardTask& task,
+                        BackwardWeights<Shape>& weights, Outputs<Shape>& sums) {
+  using Layout = BackwardLayout<Shape>;
+  using Products = std::conditional_t<std::same_as<typename Shape::Element, float>,
+                                      FloatProducts<Shape>, WarpProducts<Shape>>;
+  load_side<Shape>(p, task, task.owns_queries(), task.first_own, task.own_count, Layout::own(false),
+                   0);
+
+  // The first turn only loads.
+  JAGGED_NO_UNROLL
+  for (int next = task.walk_begin, stage = 1; next - Shape::kKeys < task.walk_end;
+       next += Shape::kKeys, stage ^= 1) {
+    if (next > task.walk_begin) {
+      // One barrier shows both that this stage has arrived and that the other is free.
+      wait_for_copies<0>();
+      sync_block();
+    }
+    if (next < task.walk_end) {
+      load_side<Shape>(p, task, !task.owns_queries(), next, task.walk_end - next,
+                       Layout::walked(stage ^ 1, false), stage ^ 1);
+    }
+    commit_copies();
+    if (next == task.walk_begin || Shape::first_row_of_warp() >= task.own_count) continue;
+
+    const bool of_value = task.gradient == kOfValue;
+    Scores<Shape> scores;
+    Scores<Shape> of_weights;
+    Products::score(scores, Layout::own(false), Layout::walked(stage, false));
+    if (!of_value) Products::score(of_weights, Layout::own(true), Layout::walked(stage, true));
+    weights.update(scores, of_weights, next - Shape::kKeys,
+                   Layout::terms(task.owns_queries() ? 0 : stage));
+    Products::accumulate(sums, scores, Layout::walked(stage, of_value));
+  }
+}
+
+// Each warp by itself, through its own rows of the first tile.
+template <class Shape>
+JAGGED_DEVICE void store_gradient(const BackwardParameters& p, const BackwardTask& task,
+                                  const BackwardWeights<Shape>& weights, Outputs<Shape>& sums) {
+  const auto staged = BackwardLayout<Shape>::own(false);
+  sync_warp();
+  JAGGED_UNROLL
+  for (int i = 0; i < Shape::kOwnRows; ++i) {
+    stage_row<Shape>(sums, i, task.gradient == kOfValue ? 1 : p.scale, staged);
+    if (!task.owns_queries() || p.slope_terms.starts == nullptr) continue;
+    const float term = weights.slope_term(i);
+    if (Shape::own_row(i) < task.own_count && sums.first_column() == 0) {
+      const Rows rows = task.rows(p.queries, p.slope_terms, task.first_own);
+      *reinterpret_cast<float*>(rows.at(Shape::own_row(i))) = term;
+    }
+  }
+  sync_warp();
+  const Rows rows = task.rows(task.own(p), p.gradients[task.gradient], task.first_own);
+  if (rows.operand.in_chunks) return store_chunks<Shape>(rows, task.own_count, staged);
+  store_elements<Shape>(rows, task.own_count, staged);
+}
+
+template <class Shape>
+JAGGED_KERNEL(Shape::kThreads, Shape::kBlocks)
+void attention_backward_kernel(JAGGED_PARAMETER BackwardParameters p) {
+  if (!p.passes()) return;
+  const int64_t tasks = (2 * p.keys.slots + p.queries.slots) * p.kv_heads;
+  for (int64_t index = block_index(); index < tasks; index += block_count()) {
+    const BackwardTask task(p, index, Shape::kRows);
+    if (task.own_count == 0) continue;
+    BackwardWeights<Shape> weights(p, task);
+    Outputs<Shape> sums;
+    if (task.walk_begin < task.walk_end) walk<Shape>(p, task, weights, sums);
+    if (Shape::first_row_of_warp() < task.own_count) store_gradient<Shape>(p, task, weights, sums);
+    sync_block();
+  }
+}
+
+}  // namespace jagged::kernels::cuda

@@ -1,0 +1,78 @@
+#pragma once
+
+#include "kernels/attention_backward.h"
+#include "kernels/cuda/attention/parameters.h"
+
+// What the backward kernels are given. Rows are numbered as in the forward call.
+namespace jagged::kernels::cuda {
+
+// All that a weight needs of its row. The first and the slope are in base 2.
+struct alignas(16) RowTerms {
+  float lse;
+  float delta;
+  float slope;
+  int position;
+};
+
+// The queries of a batch or its keys, with what goes with them.
+struct Side {
+  // The query and the output's cotangent, or the key and the value.
+  Operand scored;
+  Operand weighed;
+  const int64_t* packed_offsets;
+  // Rows per token and KV head.
+  Divisor group;
+  // At least as many as there are tiles. See first_slot.
+  int64_t slots;
+  CapacityGuard guard;
+
+  JAGGED_DEVICE int64_t length(int64_t sequence) const {
+    return packed_offsets[sequence + 1] - packed_offsets[sequence];
+  }
+
+  // A sequence's tiles take the slots from here on. One spare slot each makes a schedule needless.
+  JAGGED_DEVICE int64_t first_slot(int64_t sequence, int tile_rows) const {
+    return packed_offsets[sequence] * group.value / tile_rows + sequence;
+  }
+};
+
+// Which gradient a task sums, in the order in which they are started.
+enum Gradient : uint8_t { kOfKey, kOfValue, kOfQuery, kGradients };
+
+struct BackwardParameters {
+  Side queries;
+  Side keys;
+  Operand gradients[kGradients];
+  Operand output;
+  Operand lse;
+  // These two may be absent.
+  Operand lse_cotangent;
+  Operand slope_terms;
+  Operand deltas;
+  // By sequence, KV head and row.
+  RowTerms* terms;
+
+  DType dtype;
+  int64_t batch_size;
+  int kv_heads;
+  // The sequences that are this launch's, by the larger of their rows and their keys.
+  Span extents;
+  // At most kMaxGpuRows on each side.
+  Visibility visibility;
+  float scale;
+  // See logit_factors.h.
+  float factor;
+  float softcap_factor;
+  bool has_softcap;
+  const float* alibi_slopes;
+
+  JAGGED_DEVICE bool passes() const { return queries.guard.passes() && keys.guard.passes(); }
+
+  JAGGED_DEVICE RowTerms* terms_of(int64_t sequence, int kv_head) const {
+    const int64_t tokens =
+        queries.packed_offsets[sequence] * kv_heads + kv_head * queries.length(sequence);
+    return terms + tokens * queries.group.value;
+  }
+};
+
+}  // namespace jagged::kernels::cuda
