@@ -23,6 +23,10 @@ Tensor index_select(const Tensor& x, int64_t dim, const Indices& indices);
 JaggedTensor index_select(const JaggedTensor& x, int64_t dim, const Indices& indices,
                           const IndexSelectOptions& options = {});
 
+// A copy of x to whose index indices[i] of `dim` is added the source's index i, for floats.
+// Repeated indices add up in their order, in float32.
+Tensor index_add(const Tensor& x, int64_t dim, const Indices& indices, const Tensor& source);
+
 // Joins parts along `dim`, promoting their dtypes. Along dimension 0 batches follow each other;
 // along the ragged dimension, each sequence is joined with those of the same index.
 Tensor cat(const std::vector<Tensor>& parts, int64_t dim = 0);

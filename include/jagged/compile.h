@@ -40,6 +40,8 @@ struct ProgramStats {
 
 namespace detail {
 
+struct Differentiator;
+
 class TraceCache {
  public:
   explicit TraceCache(const CompileOptions& options);
@@ -70,21 +72,17 @@ class Program<Result(Arguments...)> {
     if (is_tracing()) return function_(std::decay_t<Arguments>(arguments)...);
     detail::Returned returned =
         cache_.run(detail::Invocation<Result, Arguments...>(function_, arguments...));
-    if constexpr (detail::Leaf<std::decay_t<Result>>) {
-      return std::get<std::decay_t<Result>>(std::move(returned.leaves.front()));
-    } else if constexpr (!std::is_void_v<Result>) {
-      auto result = *static_cast<const std::decay_t<Result>*>(returned.model.get());
-      Value* next = returned.leaves.data();
-      detail::replace_leaves(result, next);
-      return result;
-    }
+    return detail::put_together<std::decay_t<Result>>(returned);
   }
 
   ProgramStats stats() const { return cache_.stats(); }
-  // Those in the cache, oldest first, as they run: after the passes.
+  // Those in the cache, oldest first, as they run: after the passes. A backward trace follows its
+  // forward one.
   std::vector<Trace> traces() const { return cache_.traces(); }
 
  private:
+  friend struct detail::Differentiator;
+
   std::function<Result(Arguments...)> function_;
   detail::TraceCache cache_;
 };

@@ -28,6 +28,10 @@ struct OperationDefinition {
   // The one for the inputs' device runs. For CUDA, launch on current_stream(device).
   Kernel cpu = {};
   Kernel cuda = {};
+  // Optional. Given the gradient of each float result, it computes one for each input with
+  // operations, or leaves it absent for zero. It is traced, and so reads no data.
+  std::function<Values(const Values& inputs, const Values& results, const Values& cotangents)>
+      gradient = {};
 };
 
 // An operation of your own. It runs at once, or is recorded in a trace, as the library's are.

@@ -114,6 +114,8 @@ enum class Reach : uint8_t {
   given_dim,
 };
 
+class Backward;
+
 struct Op {
   // Unique: the public function's, and then perhaps a dot and a variant, which messages leave out.
   std::string_view name;
@@ -124,6 +126,9 @@ struct Op {
   Values (*derive)(const Call&, const Types&) = nullptr;
   // Fills the results.
   void (*launch)(const Call&, const Values& results, Context::Impl&) = nullptr;
+  // Records the inputs' gradients, given the results'. Without one, a gradient that reaches the
+  // operation is an error.
+  void (*gradient)(Backward&) = nullptr;
   Reach reach = Reach::anything;
   // Of a product of matrices, for `examine`: two for each multiply-add, by estimated sizes.
   double (*flops)(const Call&, const Types&) = nullptr;

@@ -18,6 +18,8 @@ void check_sizes(std::string_view operation, const Shape& sizes);
 
 // Equal in every call of a trace. It records no guard.
 bool known_equal(const SymInt& a, const SymInt& b);
+// The same, but it also draws on what the guards so far imply.
+bool provably_equal(const SymInt& a, const SymInt& b);
 // As ==, but a trace records only a yes. So the code that follows a no must not rely on it.
 bool equal_in_example(const SymInt& a, const SymInt& b);
 bool depends_on_data(const SymInt& size);

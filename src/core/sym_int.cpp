@@ -90,6 +90,11 @@ bool known_equal(const SymInt& a, const SymInt& b) {
   return left.symbols == right.symbols && left.id == right.id;
 }
 
+bool provably_equal(const SymInt& a, const SymInt& b) {
+  Symbols* symbols = symbols_of(a, b);
+  return symbols != nullptr ? symbols->proves_equal(a, b) : a == b;
+}
+
 bool equal_in_example(const SymInt& a, const SymInt& b) {
   Symbols* symbols = a.is_nested() || b.is_nested() ? nullptr : symbols_of(a, b);
   return symbols != nullptr ? symbols->equate_if_example_agrees(a, b) : a == b;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -66,6 +67,7 @@ class Symbols : public std::enable_shared_from_this<Symbols> {
   // These record a guard, unless the answer follows from earlier ones.
   bool decide(const SymInt& left, Relation relation, const SymInt& right);
   int64_t pin(const SymInt& size);
+  bool proves_equal(const SymInt& left, const SymInt& right);
   // Records that they are equal if the example has it, and nothing otherwise.
   bool equate_if_example_agrees(const SymInt& left, const SymInt& right);
   // For what must be equal if an earlier guard holds.
@@ -77,6 +79,9 @@ class Symbols : public std::enable_shared_from_this<Symbols> {
   void merge_lengths(int kept, int merged) { lengths_classes_[merged] = kept; }
 
   void close();
+  // For a copy that serves a part of a closed trace, with the same numbers for its expressions.
+  void keep_guards(const std::function<bool(const Guard&)>& is_kept);
+  Symbol& symbol(ExpressionId id) { return symbols_[entries_[id].expression.a]; }
 
   // After all substitutions so far.
   ExpressionId resolve(ExpressionId id) const;

@@ -104,6 +104,15 @@ int64_t Symbols::pin(const SymInt& size) {
   return value;
 }
 
+bool Symbols::proves_equal(const SymInt& left, const SymInt& right) {
+  const auto [a, b] = sides(left, right);
+  return prove(a, Relation::eq, b).value_or(false);
+}
+
+void Symbols::keep_guards(const std::function<bool(const Guard&)>& is_kept) {
+  std::erase_if(guards_, std::not_fn(is_kept));
+}
+
 bool Symbols::equate_if_example_agrees(const SymInt& left, const SymInt& right) {
   const auto [a, b] = sides(left, right);
   if (stage(a) > 0 || stage(b) > 0) return prove(a, Relation::eq, b).value_or(false);

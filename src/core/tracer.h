@@ -63,6 +63,9 @@ class Tracer {
   virtual bool same_lengths(const SymbolicLengths& a, const SymbolicLengths& b) = 0;
 
   virtual bool may_overlap(const Value& a, const Value& b) = 0;
+  // Whether a gradient may be taken of what is being recorded.
+  virtual bool is_differentiating() const = 0;
+
   // The number of the place in the user's code that is running.
   virtual int call_site() = 0;
   // Reports what cannot be traced: by throwing, or to `examine`, and then the caller carries on.

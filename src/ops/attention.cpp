@@ -4,6 +4,7 @@
 #include "src/core/context_impl.h"
 #include "src/core/ragged_impl.h"
 #include "src/ops/attention_call.h"
+#include "src/ops/attention_gradient.h"
 #include "src/ops/heads.h"
 
 namespace jagged {
@@ -45,8 +46,8 @@ void launch_attention(const Call& call, const Values& results, Context::Impl& co
   context.launch(args);
 }
 
-constexpr Op kAttention{kAttentionName,   attention_type,  nullptr,
-                        launch_attention, Reach::anything, contiguous_flops};
+constexpr Op kAttention{kAttentionName,     attention_type,  nullptr,         launch_attention,
+                        attention_gradient, Reach::anything, contiguous_flops};
 
 }  // namespace
 

@@ -18,8 +18,6 @@ namespace {
 // The kernels compute in float32, and multiply by these and by their inverses.
 constexpr double kLargestFactor = 1e30;
 
-enum : uint8_t { kWindowLeft, kWindowRight, kSlopes, kSinks, kOptionInputs };
-
 Call options_of(const Call& call) {
   return {call.name, call.inputs.last(kOptionInputs), call.attributes};
 }
@@ -177,6 +175,9 @@ Values attend(const Op& op, std::initializer_list<Value> operands, const Attenti
     }
     out = swap_layout(*options.out, query);
   }
+  // The backward kernel recomputes the weights from it.
+  with_lse |=
+      op.gradient != nullptr && active_tracer != nullptr && active_tracer->is_differentiating();
   constexpr size_t kMostOperands = 5;
   std::array<Value, kMostOperands + kOptionInputs> inputs;
   Value* option = std::ranges::copy(operands, inputs.data()).out;

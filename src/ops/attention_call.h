@@ -14,6 +14,8 @@ namespace jagged {
 
 inline constexpr std::string_view kAttentionName = "scaled_dot_product_attention";
 
+enum : uint8_t { kWindowLeft, kWindowRight, kSlopes, kSinks, kOptionInputs };
+
 // Keys or values, as attention's checks need them.
 struct HeadsOf {
   const Value& tensor;

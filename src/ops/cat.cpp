@@ -1,6 +1,7 @@
 // Joining dense tensors, and batches along a feature dimension.
 
 #include "src/ops/cat.h"
+#include "src/ops/gradient.h"
 
 #include "jagged/batching.h"
 #include "kernels/copy.h"
@@ -52,7 +53,19 @@ void launch_cat(const Call& call, const Values& results, Context::Impl& context)
   }
 }
 
-constexpr Op kCat{kCatName, cat_type, nullptr, launch_cat};
+void cat_gradient(Backward& backward) {
+  const auto dim = backward.call.attribute<int64_t>("dim");
+  SymInt first = 0;
+  for (size_t i = 0; i < backward.call.inputs.size(); ++i) {
+    const SymInt end = first + backward.input(i).size(dim);
+    backward.give(i, [&] {
+      return backward.cotangent().visit([&](const auto& g) { return slice(g, dim, first, end); });
+    });
+    first = end;
+  }
+}
+
+constexpr Op kCat{kCatName, cat_type, nullptr, launch_cat, cat_gradient};
 
 template <class AnyTensor>
 int64_t wrap_cat_dim(const std::vector<AnyTensor>& parts, int64_t dim) {

@@ -11,6 +11,7 @@
 #include "src/core/tensor_impl.h"
 #include "src/ops/batch_lists.h"
 #include "src/ops/cat.h"
+#include "src/ops/gradient.h"
 
 namespace jagged {
 namespace {
@@ -127,10 +128,35 @@ void launch_join(const Call& call, const Values& results, Context::Impl& context
   }
 }
 
+// By offsets, since a slice of sequences would fetch lengths that are on a GPU.
+void chain_gradient(Backward& backward) {
+  const JaggedTensor whole = contiguous(backward.cotangent().jagged());
+  SymInt first = 0;
+  for (size_t i = 0; i < parts_of(backward.call).size(); ++i) {
+    const Ragged& part = backward.call.jagged(i).ragged();
+    const SymInt end = first + part.batch_size();
+    backward.give(i, [&] {
+      const Ragged places = Ragged::from_offsets(slice(whole.offsets(), 0, first, end + 1));
+      return with_lengths_of({whole.values(), places, whole.ragged_dim()}, part);
+    });
+    first = end;
+  }
+}
+
+void join_gradient(Backward& backward) {
+  JaggedTensor rest = backward.cotangent().jagged();
+  for (size_t i = 0; i < parts_of(backward.call).size(); ++i) {
+    const Ragged& part = backward.call.jagged(i).ragged();
+    const SplitSequences split = split_sequences(rest, part.lengths());
+    backward.give(i, [&] { return with_lengths_of(split.head, part); });
+    rest = split.tail;
+  }
+}
+
 constexpr Op kChainLengths{"cat.batch_lengths", chain_type, derive_chain};
 constexpr Op kJoinLengths{"cat.sequence_lengths", join_type, derive_join};
-constexpr Op kCopyChained{"cat.batches", joined_type, nullptr, launch_chain};
-constexpr Op kCopyJoined{"cat.sequences", joined_type, nullptr, launch_join};
+constexpr Op kCopyChained{"cat.batches", joined_type, nullptr, launch_chain, chain_gradient};
+constexpr Op kCopyJoined{"cat.sequences", joined_type, nullptr, launch_join, join_gradient};
 
 JaggedTensor place_and_copy(const Op& place, const Op& copy, Values inputs) {
   inputs.emplace_back(apply<Ragged>(place, inputs));

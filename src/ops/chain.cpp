@@ -28,7 +28,8 @@ void launch_chained(const Call& call, const Values& results, Context::Impl& cont
   context.launch(args);
 }
 
-constexpr Op kChained{"elementwise", chained_type, nullptr, launch_chained, Reach::element};
+constexpr Op kChained{"elementwise",  chained_type, nullptr,
+                      launch_chained, nullptr,      Reach::element};
 
 }  // namespace
 

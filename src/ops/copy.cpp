@@ -12,6 +12,7 @@
 #include "src/core/tracer.h"
 #include "src/ops/expand.h"
 #include "src/ops/fusible.h"
+#include "src/ops/gradient.h"
 
 namespace jagged {
 namespace {
@@ -44,9 +45,9 @@ Values share_if_contiguous(const Call& call, const Types& /*types*/) {
   return used.is_contiguous() ? Values{JaggedTensor(used, x->ragged(), x->ragged_dim())} : Values{};
 }
 
-constexpr Op kClone{"clone", copy_type, nullptr, launch_copy, Reach::element};
-constexpr Op kContiguous{"contiguous", copy_type, share_if_contiguous, launch_copy};
-constexpr Op kTo{"to", copy_type, nullptr, launch_copy, Reach::element};
+constexpr Op kClone{"clone", copy_type, nullptr, launch_copy, pass_gradient, Reach::element};
+constexpr Op kContiguous{"contiguous", copy_type, share_if_contiguous, launch_copy, pass_gradient};
+constexpr Op kTo{"to", copy_type, nullptr, launch_copy, pass_gradient, Reach::element};
 constexpr Op kCopyInto{"copy_", copy_type, nullptr, launch_copy};
 
 template <class AnyTensor>

@@ -16,6 +16,7 @@
 #include "src/core/ragged_impl.h"
 #include "src/core/tensor_impl.h"
 #include "src/ops/broadcast.h"
+#include "src/ops/elementwise_gradient.h"
 #include "src/ops/elementwise_rules.h"
 #include "src/ops/fill_value.h"
 #include "src/ops/fusible.h"
@@ -179,6 +180,9 @@ constexpr Op make_op() {
           [](const Call& call, const Values& results, Context::Impl& context) {
             launch_elementwise(kElementwiseRules[kIndex], call, results[0], context);
           },
+          [](Backward& backward) {
+            elementwise_gradient(kElementwiseRules[kIndex].function, backward);
+          },
           Reach::element};
 }
 
@@ -187,7 +191,7 @@ constexpr auto kOps = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
 }
 (std::make_index_sequence<kElementwiseRules.size()>());
 
-Values apply_function(Function function, std::initializer_list<detail::Argument> arguments) {
+Values apply_function(Function function, std::span<const detail::Argument> arguments) {
   std::array<Value, kernels::kMaxInputs> inputs;
   std::array<Attribute, kernels::kMaxInputs> attributes;
   size_t count = 0;
@@ -222,6 +226,10 @@ std::optional<Function> elementwise_function(const Op& op) {
 Scalar number_operand(std::span<const Attribute> attributes, size_t input) {
   const auto& value = Call{{}, {}, attributes}.find(kNumberNames[input]).value;
   return std::holds_alternative<bool>(value) ? std::get<bool>(value) : std::get<Scalar>(value);
+}
+
+Array apply_elementwise(Function function, std::span<const detail::Argument> arguments) {
+  return Array(apply_function(function, arguments).front());
 }
 
 Tensor detail::dense_elementwise(Function function, std::initializer_list<Argument> arguments) {

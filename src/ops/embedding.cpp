@@ -8,6 +8,7 @@
 #include "src/core/ragged_impl.h"
 #include "src/core/tensor_impl.h"
 #include "src/ops/gather.h"
+#include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 
 namespace jagged {
@@ -34,7 +35,9 @@ void launch_embedding(const Call& call, const Values& results, Context::Impl& co
   launch_gather(call, 0, results[0], context);
 }
 
-constexpr Op kEmbedding{"embedding", embedding_type, nullptr, launch_embedding};
+void embedding_gradient(Backward& backward) { gather_gradient(backward, 0); }
+
+constexpr Op kEmbedding{"embedding", embedding_type, nullptr, launch_embedding, embedding_gradient};
 
 kernels::BagReduction reduction_of(const Call& call) {
   switch (static_cast<BagMode>(call.attribute<Choice>("mode").index)) {
@@ -80,7 +83,30 @@ void launch_bag(const Call& call, const Values& results, Context::Impl& context)
   context.launch(args);
 }
 
-constexpr Op kEmbeddingBag{"embedding_bag", bag_type, nullptr, launch_bag};
+// What each id's row gets of its bag's gradient g, [B, 1, D]. Rows that tie for a maximum share it.
+Array bag_shares(const Backward& backward, const Array& rows, const Array& g) {
+  const Call& call = backward.call;
+  if (call.has(kWeights)) return unsqueeze(backward.input(kWeights), 2) * g;
+  if (reduction_of(call) == kernels::BagReduction::max) {
+    const Array is_max = eq(rows, unsqueeze(backward.result(), 1));
+    return where(is_max, g / sum_along(is_max, 1), 0);
+  }
+  if (reduction_of(call) == kernels::BagReduction::sum) return stretched_to(g, rows);
+  const Tensor lengths = to(call.jagged(kIds).lengths(), g.device());
+  return stretched_to(g / view(lengths, {lengths.size(0), 1, 1}), rows);
+}
+
+void bag_gradient(Backward& backward) {
+  const Tensor& table = backward.call.tensor(kTable);
+  const JaggedTensor& ids = backward.call.jagged(kIds);
+  const Array g = unsqueeze(widened(backward.cotangent()), 1);
+  const Array rows = embedding(ids, table);
+  backward.give(
+      kTable, [&] { return scattered_rows(table.sizes(), 0, ids, bag_shares(backward, rows, g)); });
+  backward.give(kWeights, [&] { return sum((rows * g).jagged(), 2); });
+}
+
+constexpr Op kEmbeddingBag{"embedding_bag", bag_type, nullptr, launch_bag, bag_gradient};
 
 }  // namespace
 

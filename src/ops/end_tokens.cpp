@@ -8,6 +8,7 @@
 #include "src/core/shape.h"
 #include "src/core/tensor_impl.h"
 #include "src/ops/fill_value.h"
+#include "src/ops/gradient.h"
 
 namespace jagged {
 namespace {
@@ -36,8 +37,21 @@ void launch_end_token(const Call& call, const Values& results, Context::Impl& co
                                      .fill_value = value.bytes.data()});
 }
 
-constexpr Op kFirstToken{"first_token", end_token_type, nullptr, launch_end_token<false>};
-constexpr Op kLastToken{"last_token", end_token_type, nullptr, launch_end_token<true>};
+template <bool kIsLast>
+void end_token_gradient(Backward& backward) {
+  const JaggedTensor& x = backward.call.jagged(0);
+  const JaggedTensor positions = position_ids(x);
+  const JaggedTensor is_end =
+      kIsLast ? positions == unsqueeze(to(x.lengths(), x.device()), 1) - 1 : positions == 0;
+  const Shape sizes =
+      with_size(with_size(Shape(x.dim(), 1), 0, -1), x.ragged_dim(), x.nested_int());
+  backward.give(0, where(view(is_end, sizes), unsqueeze(backward.cotangent(), x.ragged_dim()), 0));
+}
+
+constexpr Op kFirstToken{"first_token", end_token_type, nullptr, launch_end_token<false>,
+                         end_token_gradient<false>};
+constexpr Op kLastToken{"last_token", end_token_type, nullptr, launch_end_token<true>,
+                        end_token_gradient<true>};
 
 }  // namespace
 

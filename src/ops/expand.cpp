@@ -1,5 +1,6 @@
 #include "src/ops/expand.h"
 #include "src/core/tracer.h"
+#include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 
 #include <algorithm>
@@ -39,7 +40,7 @@ Values derive_expand(const Call& call, const Types& types) {
   return view_result(call, types[0], strides);
 }
 
-constexpr Op kExpand{"expand", expand_type, derive_expand};
+constexpr Op kExpand{"expand", expand_type, derive_expand, nullptr, pass_gradient};
 
 }  // namespace
 

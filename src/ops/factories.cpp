@@ -8,6 +8,7 @@
 #include "src/core/shape.h"
 #include "src/core/tensor_impl.h"
 #include "src/ops/fill_value.h"
+#include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 
 namespace jagged {
@@ -46,8 +47,8 @@ Types full_like_type(const Call& call) {
 void leave_unset(const Call& /*call*/, const Values& /*results*/, Context::Impl& /*context*/) {}
 
 constexpr Op kEmpty{"empty", empty_type, nullptr, leave_unset};
-constexpr Op kEmptyLike{"empty_like", empty_like_type, nullptr, leave_unset};
-constexpr Op kFullLike{"full_like", full_like_type, nullptr, launch_full};
+constexpr Op kEmptyLike{"empty_like", empty_like_type, nullptr, leave_unset, no_gradient};
+constexpr Op kFullLike{"full_like", full_like_type, nullptr, launch_full, no_gradient};
 constexpr Op kFull{"full", full_type, nullptr, launch_full};
 
 Types concatenate_type(const Call& call) {
@@ -81,7 +82,17 @@ void launch_concatenate(const Call& call, const Values& results, Context::Impl& 
   }
 }
 
-constexpr Op kConcatenate{"from_sequences", concatenate_type, nullptr, launch_concatenate};
+void concatenate_gradient(Backward& backward) {
+  SymInt first = 0;
+  for (size_t i = 0; i < backward.call.inputs.size(); ++i) {
+    const SymInt end = first + backward.input(i).size(0);
+    backward.give(i, [&] { return slice(backward.cotangent().dense(), 0, first, end); });
+    first = end;
+  }
+}
+
+constexpr Op kConcatenate{"from_sequences", concatenate_type, nullptr, launch_concatenate,
+                          concatenate_gradient};
 
 }  // namespace
 

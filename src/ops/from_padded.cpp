@@ -8,6 +8,7 @@
 #include "src/core/ragged_impl.h"
 #include "src/core/tensor_impl.h"
 #include "src/core/tracer.h"
+#include "src/ops/gradient.h"
 #include "src/ops/padded_batch.h"
 #include "src/ops/placement.h"
 
@@ -69,9 +70,16 @@ void launch_unpad(const Call& call, const Values& results, Context::Impl& contex
   context.launch(kernels::CopySequencesArgs{lengths_of(result), source, tokens(result)});
 }
 
+void unpad_gradient(Backward& backward) {
+  const Tensor& padded = backward.call.tensor(0);
+  const Tensor tokens =
+      placed_in_zeros(backward.cotangent().jagged(), backward.call.ragged(1), slots(padded));
+  backward.give(0, view(tokens, padded.sizes()));
+}
+
 constexpr Op kPlaceAtSide{"from_padded", place_at_side_type, derive_place_at_side};
 constexpr Op kPlaceByMask{"from_padded_mask", place_by_mask_type, derive_place_by_mask};
-constexpr Op kUnpad{"from_padded.tokens", unpad_type, nullptr, launch_unpad};
+constexpr Op kUnpad{"from_padded.tokens", unpad_type, nullptr, launch_unpad, unpad_gradient};
 
 }  // namespace
 
@@ -91,6 +99,12 @@ JaggedTensor from_padded(const Tensor& padded, const Indices& lengths,
          lengths.tensor());
   }
   return from_padded(padded, Ragged::from_lengths(lengths), options);
+}
+
+JaggedTensor unpadded_like(const Tensor& padded, const JaggedTensor& like, Side side) {
+  const int64_t dim = like.ragged_dim();
+  if (dim == 1) return from_padded(padded, like.ragged(), {side});
+  return transpose(from_padded(transpose(padded, 1, dim), like.ragged(), {side}), 1, dim);
 }
 
 JaggedTensor from_padded_mask(const Tensor& padded, const Tensor& mask) {

@@ -11,6 +11,8 @@ namespace jagged {
 
 const Op& clone_op();
 const Op& permute_op();
+// Its input, as a variable of its own.
+const Op& alias_op();
 
 // Inputs: x, the weight, the bias; if packed, also the number of outputs.
 const Op& linear_op();

@@ -1,4 +1,5 @@
 #include "src/ops/gather.h"
+#include "src/ops/gradient.h"
 
 #include "jagged/copy.h"
 #include "src/core/batch_arguments.h"
@@ -60,6 +61,18 @@ void launch_gather(const Call& call, int64_t dim, const Value& result, Context::
     stride *= destination.sizes[axis];
   }
   context.launch(kernels::GatherArgs{flat.ids(), source, destination, static_cast<int>(dim)});
+}
+
+void gather_gradient(Backward& backward, int64_t dim) {
+  const Array source = backward.input(0);
+  if (source.batch() == nullptr) {
+    return backward.give(
+        0, scattered_rows(source.sizes(), dim, backward.input(1), backward.cotangent()));
+  }
+  const JaggedType type = packed_type(source.jagged(), source.dtype());
+  const Tensor rows = scattered_rows(type.values.sizes, dim, backward.input(1),
+                                     packed_rows(backward.cotangent(), source));
+  backward.give(0, JaggedTensor(rows, type.ragged, type.ragged_dim));
 }
 
 }  // namespace jagged

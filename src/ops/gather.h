@@ -21,9 +21,10 @@ class FlatIds {
   kernels::Ids ids_;
 };
 
-// The two halves of an Op on (source, ids), in which the ids' dimensions replace `dim` of the
+// The parts of an Op on (source, ids), in which the ids' dimensions replace `dim` of the
 // source's values. A source that is a batch takes a plain list of ids.
 Type gathered_type(const Call& call, int64_t dim);
 void launch_gather(const Call& call, int64_t dim, const Value& result, Context::Impl& context);
+void gather_gradient(Backward& backward, int64_t dim);
 
 }  // namespace jagged

@@ -4,6 +4,7 @@
 
 #include "jagged/batching.h"
 #include "jagged/copy.h"
+#include "jagged/sequences.h"
 #include "kernels/copy.h"
 #include "src/core/batch_arguments.h"
 #include "src/core/context_impl.h"
@@ -12,6 +13,7 @@
 #include "src/core/shape.h"
 #include "src/ops/batch_lists.h"
 #include "src/ops/gather.h"
+#include "src/ops/gradient.h"
 
 namespace jagged {
 namespace {
@@ -27,7 +29,11 @@ void launch_dense(const Call& call, const Values& results, Context::Impl& contex
   launch_gather(call, call.attribute<int64_t>("dim"), results[0], context);
 }
 
-constexpr Op kIndexSelect{kSelectName, dense_type, nullptr, launch_dense};
+void select_gradient(Backward& backward) {
+  gather_gradient(backward, backward.call.attribute<int64_t>("dim"));
+}
+
+constexpr Op kIndexSelect{kSelectName, dense_type, nullptr, launch_dense, select_gradient};
 
 Types pick_type(const Call& call) {
   check_indices(call.name, "indices", call.tensor(1));
@@ -72,8 +78,21 @@ void launch_picked(const Call& call, const Values& results, Context::Impl& conte
       tokens(result)});
 }
 
+void picked_gradient(Backward& backward) {
+  const JaggedTensor& x = backward.call.jagged(kBatch);
+  const Ragged& picked = backward.call.ragged(kPicked);
+  const JaggedTensor g = backward.cotangent().jagged();
+  const int64_t dim = x.ragged_dim() - 1;
+  // Spare tokens add zeros to token 0, which an empty buffer would lack.
+  const Shape sizes = with_size(x.values().sizes(), dim, x.values().size(dim) + 1);
+  const Tensor starts = slice(picked.offsets(), 0, 0, picked.batch_size());
+  const Tensor buffer = scattered_rows(sizes, dim, position_ids(g, {.starts = starts}), g);
+  backward.give(kBatch, JaggedTensor(buffer, x.ragged(), x.ragged_dim()));
+}
+
 constexpr Op kPickSequences{"index_select.sequences", pick_type, derive_pick};
-constexpr Op kCopyPicked{"index_select.tokens", picked_type, nullptr, launch_picked};
+constexpr Op kCopyPicked{"index_select.tokens", picked_type, nullptr, launch_picked,
+                         picked_gradient};
 
 JaggedTensor select_sequences(const JaggedTensor& x, const Tensor& indices,
                               const std::optional<SymInt>& token_bound) {

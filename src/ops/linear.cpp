@@ -4,7 +4,9 @@
 #include "kernels/copy.h"
 #include "src/core/fail.h"
 #include "src/core/tensor_impl.h"
+#include "src/ops/elementwise_gradient.h"
 #include "src/ops/fusible.h"
+#include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 #include "src/ops/product.h"
 
@@ -122,10 +124,46 @@ void launch_packed_linear(const Call& call, const Values& results, Context::Impl
           context);
 }
 
-constexpr Op kPackWeight{"pack_weight", pack_type, nullptr, launch_pack};
-constexpr Op kLinear{"linear", linear_type, nullptr, launch_linear, Reach::last_dim, product_flops};
-constexpr Op kPackedLinear{"linear.packed",      packed_linear_type, nullptr,
-                           launch_packed_linear, Reach::last_dim,    product_flops};
+Tensor unpacked(const Tensor& panels, const SymInt& outputs) {
+  const Tensor rows =
+      reshape(transpose(panels, 1, 2), {panels.size(0) * kPanelWidth, panels.size(1)});
+  return slice(rows, 0, 0, outputs);
+}
+
+void pack_gradient(Backward& backward) {
+  backward.give(0, unpacked(backward.cotangent().dense(), backward.input(0).size(0)));
+}
+
+template <bool kIsPacked>
+void linear_gradient(Backward& backward) {
+  const Call& call = backward.call;
+  const Array x = backward.input(kX);
+  const Tensor& stored = call.tensor(kWeight);
+  Array g = backward.cotangent();
+  if (const std::optional<Function> activation = activation_of(call)) {
+    // The fused call kept nothing from before its activation.
+    const Attribute none = activation_attribute(Activation::none);
+    const Array before(
+        jagged::apply(kIsPacked ? packed_linear_op() : linear_op(), call.inputs, {&none, 1})[0]);
+    g = to(unary_gradient(*activation, before, backward.result(), g), g.dtype());
+  }
+  backward.give(kX, [&] {
+    const Tensor weight = kIsPacked ? unpacked(stored, call.size(kOutputs)) : stored;
+    return g.visit([&](const auto& own) { return matmul(own, weight); });
+  });
+  backward.give(kWeight, [&] {
+    const Tensor weight = sum_of_outer_products(g, x, stored.dtype());
+    return kIsPacked ? apply<Tensor>(pack_weight_op(), {weight}) : weight;
+  });
+  backward.give(kBias, [&] { return widened(g); });
+}
+
+constexpr Op kPackWeight{"pack_weight", pack_type, nullptr, launch_pack, pack_gradient};
+constexpr Op kLinear{"linear",        linear_type,  nullptr, launch_linear, linear_gradient<false>,
+                     Reach::last_dim, product_flops};
+constexpr Op kPackedLinear{"linear.packed",      packed_linear_type,    nullptr,
+                           launch_packed_linear, linear_gradient<true>, Reach::last_dim,
+                           product_flops};
 
 template <class AnyTensor>
 AnyTensor apply_linear(const AnyTensor& x, const Tensor& weight, const std::optional<Tensor>& bias,

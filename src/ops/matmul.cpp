@@ -6,6 +6,7 @@
 #include "src/core/ragged_impl.h"
 #include "src/core/shape.h"
 #include "src/core/tensor_impl.h"
+#include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 #include "src/ops/product.h"
 
@@ -182,11 +183,49 @@ double contract_flops(const Call& call, const Types& /*types*/) {
          static_cast<double>(estimate(a.size(1)) * estimate(call.jagged(1).size(2)));
 }
 
-constexpr Op kMatmul{"matmul", matmul_type, nullptr, launch_matmul, Reach::anything, product_flops};
-constexpr Op kProject{"matmul.per_sequence", project_type,    nullptr,
-                      launch_project,        Reach::anything, product_flops};
-constexpr Op kContract{"matmul.over_tokens", contract_type,   nullptr,
-                       launch_contract,      Reach::anything, contract_flops};
+void matmul_gradient(Backward& backward) {
+  const Array a = backward.input(0);
+  const Tensor& b = backward.call.tensor(1);
+  const bool is_column = b.dim() == 1;
+  const Tensor matrices = is_column ? unsqueeze(b, 1) : b;
+  Array g = is_column ? unsqueeze(backward.cotangent(), -1) : backward.cotangent();
+  const bool is_row = a.dim() == 1 && b.dim() > 2;
+  if (is_row) g = unsqueeze(g, -2);
+  backward.give(0, [&] {
+    return g.visit([&](const auto& own) { return matmul(own, transpose(matrices, -1, -2)); });
+  });
+  backward.give(1, [&] {
+    if (b.dim() > 2) {
+      const Tensor rows = is_row ? unsqueeze(a.dense(), 0) : a.dense();
+      return matmul(transpose(to(rows, promote_types(a.dtype(), b.dtype())), -1, -2), g.dense());
+    }
+    const Tensor sums = sum_of_outer_products(a, g, b.dtype());
+    return is_column ? squeeze(sums, 1) : sums;
+  });
+}
+
+void project_gradient(Backward& backward) {
+  const JaggedTensor& a = backward.call.jagged(0);
+  const Tensor& b = backward.call.tensor(1);
+  const JaggedTensor g = backward.cotangent().jagged();
+  backward.give(0, [&] { return matmul(g, transpose(b, 1, 2)); });
+  backward.give(
+      1, [&] { return matmul(transpose(to(a, promote_types(a.dtype(), b.dtype())), 1, 2), g); });
+}
+
+void contract_gradient(Backward& backward) {
+  const Call& call = backward.call;
+  const Tensor g = backward.cotangent().dense();
+  backward.give(0, [&] { return transpose(matmul(call.jagged(1), transpose(g, 1, 2)), 1, 2); });
+  backward.give(1, [&] { return matmul(transpose(call.jagged(0), 1, 2), g); });
+}
+
+constexpr Op kMatmul{"matmul",        matmul_type,     nullptr,      launch_matmul,
+                     matmul_gradient, Reach::anything, product_flops};
+constexpr Op kProject{"matmul.per_sequence", project_type,    nullptr,      launch_project,
+                      project_gradient,      Reach::anything, product_flops};
+constexpr Op kContract{"matmul.over_tokens", contract_type,   nullptr,       launch_contract,
+                       contract_gradient,    Reach::anything, contract_flops};
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 #include "src/core/batch_arguments.h"
 #include "src/core/context_impl.h"
 #include "src/core/ragged_impl.h"
+#include "src/ops/gradient.h"
 #include "src/ops/heads.h"
 
 namespace jagged {
@@ -45,7 +46,21 @@ void launch_merge(const Call& call, const Values& results, Context::Impl& contex
                                              .merged = part(results[0], results[1])});
 }
 
-constexpr Op kMergeAttention{"merge_attention", merge_type, nullptr, launch_merge};
+void merge_gradient(Backward& backward) {
+  const Array g = widened(backward.cotangent(0));
+  const Array merged = widened(backward.result(0));
+  for (const auto& [output, lse] : {std::pair{kOutputA, kLseA}, {kOutputB, kLseB}}) {
+    const JaggedTensor& own = backward.call.jagged(output);
+    // Whatever the output of a part that saw no key holds, it counts for nothing.
+    const Array is_empty = eq(backward.input(lse), -INFINITY);
+    const Array share = where(is_empty, 0, exp(backward.input(lse) - backward.result(1)));
+    backward.give(output, swap_layout((unsqueeze(share, 3) * g).jagged(), own));
+    const Array pull = sum(((swap_layout(own, own) - merged) * g).jagged(), 3);
+    backward.give(lse, where(is_empty, 0, (pull + backward.cotangent(1)) * share));
+  }
+}
+
+constexpr Op kMergeAttention{"merge_attention", merge_type, nullptr, launch_merge, merge_gradient};
 
 }  // namespace
 

@@ -7,6 +7,7 @@
 #include "src/core/ragged_impl.h"
 #include "src/core/shape.h"
 #include "src/core/tensor_impl.h"
+#include "src/ops/gradient.h"
 #include "src/ops/padded_batch.h"
 #include "src/ops/placement.h"
 
@@ -75,8 +76,19 @@ Values derive_narrow(const Call& call, const Types& types) {
                                          .token_bound = padded.size(0).value() * width})};
 }
 
-constexpr Op kNarrow{"narrow", narrow_type, derive_narrow};
-constexpr Op kFromDense{"from_dense", narrow_type, derive_narrow};
+// The zeros may have other strides than the input had, and their view then has other offsets.
+void narrow_gradient(Backward& backward) {
+  const Array padded = backward.input(kPadded);
+  const JaggedTensor tokens(backward.cotangent().dense(), std::get<Ragged>(backward.results[1]));
+  const Tensor whole = zeros(padded.sizes(), padded.dtype(), padded.device());
+  const Values view = backward.again({whole});
+  const JaggedTensor rows(std::get<Tensor>(view[0]), std::get<Ragged>(view[1]));
+  copy_(rows, with_lengths_of(tokens, rows.ragged()));
+  backward.give(kPadded, whole);
+}
+
+constexpr Op kNarrow{"narrow", narrow_type, derive_narrow, nullptr, narrow_gradient};
+constexpr Op kFromDense{"from_dense", narrow_type, derive_narrow, nullptr, narrow_gradient};
 
 JaggedTensor narrow_rows(const Op& op, const Values& inputs) {
   const Values results = jagged::apply(op, inputs);
@@ -109,7 +121,12 @@ Values derive_to_dense(const Call& call, const Types& types) {
   return {view_of(x.values(), sizes, strides, offsets[0] * token_stride)};
 }
 
-constexpr Op kToDense{"to_dense", to_dense_type, derive_to_dense};
+void to_dense_gradient(Backward& backward) {
+  backward.give(0,
+                unpadded_like(backward.cotangent().dense(), backward.call.jagged(0), Side::right));
+}
+
+constexpr Op kToDense{"to_dense", to_dense_type, derive_to_dense, nullptr, to_dense_gradient};
 
 }  // namespace
 

@@ -9,6 +9,7 @@
 #include "src/core/tensor_impl.h"
 #include "src/ops/along.h"
 #include "src/ops/fusible.h"
+#include "src/ops/gradient.h"
 
 namespace jagged {
 namespace {
@@ -39,12 +40,38 @@ void launch_rescale(const Call& call, const Values& results, Context::Impl& cont
       kernels::RescaleArgs{kRescaling, input.segments(), data_of(results[0]), eps_of(call)});
 }
 
-constexpr Op kSoftmax{"softmax", rescaled_type, nullptr, launch_rescale<Rescaling::softmax>,
-                      Reach::given_dim};
-constexpr Op kLogSoftmax{"log_softmax", rescaled_type, nullptr,
-                         launch_rescale<Rescaling::log_softmax>, Reach::given_dim};
-constexpr Op kNormalize{"normalize", rescaled_type, nullptr, launch_rescale<Rescaling::normalize>,
-                        Reach::given_dim};
+void softmax_gradient(Backward& backward) {
+  const Array y = widened(backward.result());
+  const Array g = backward.cotangent();
+  backward.give(kNormed, (g - sum_along(g * y, backward.call.attribute<int64_t>("dim"))) * y);
+}
+
+void log_softmax_gradient(Backward& backward) {
+  const Array g = widened(backward.cotangent());
+  const Array total = sum_along(g, backward.call.attribute<int64_t>("dim"));
+  backward.give(kNormed, g - exp(widened(backward.result())) * total);
+}
+
+void normalize_gradient(Backward& backward) {
+  const auto dim = backward.call.attribute<int64_t>("dim");
+  const double eps = eps_of(backward.call);
+  const Array x = widened(backward.input(kNormed));
+  const Array g = backward.cotangent();
+  const Array norm = sqrt(sum_along(x * x, dim));
+  const Array y = x / maximum(norm, eps);
+  const Array along = where(norm < eps, 0, sum_along(g * y, dim));
+  backward.give(kNormed, (g - y * along) / maximum(norm, eps));
+}
+
+constexpr Op kSoftmax{"softmax",        rescaled_type,
+                      nullptr,          launch_rescale<Rescaling::softmax>,
+                      softmax_gradient, Reach::given_dim};
+constexpr Op kLogSoftmax{
+    "log_softmax",        rescaled_type,   nullptr, launch_rescale<Rescaling::log_softmax>,
+    log_softmax_gradient, Reach::given_dim};
+constexpr Op kNormalize{
+    "normalize",        rescaled_type,   nullptr, launch_rescale<Rescaling::normalize>,
+    normalize_gradient, Reach::given_dim};
 
 Tensor rescale(const Op& op, const Tensor& x, int64_t dim, std::optional<double> eps = {}) {
   return apply<Tensor>(op, {x}, {{"dim", wrap_dim(op.name, x, dim)}, {"eps", eps}});
@@ -89,8 +116,33 @@ void launch_layer_norm(const Call& call, const Values& results, Context::Impl& c
 }
 
 template <bool kCenters>
+void layer_norm_gradient(Backward& backward) {
+  const auto mean_of = [](const Array& x) {
+    return x.visit([](const auto& own) { return mean(own, -1, {.keepdim = true}); });
+  };
+  Array x = widened(backward.input(kNormed));
+  if (kCenters) x = x - mean_of(x);
+  const Array spread = sqrt(mean_of(x * x) + eps_of(backward.call));
+  const Array normed = x / spread;
+  const Array g = widened(backward.cotangent());
+  backward.give(kNormWeight, [&] { return g * normed; });
+  backward.give(kNormBias, g);
+  backward.give(kNormed, [&] {
+    const Array weighted = backward.call.has(kNormWeight) ? g * backward.input(kNormWeight) : g;
+    const Array across = weighted - normed * mean_of(weighted * normed);
+    return (kCenters ? across - mean_of(weighted) : across) / spread;
+  });
+}
+
+// Only the passes write the residual forms, and they run after the gradient is taken.
+template <bool kCenters>
 constexpr Op norm_op(std::string_view name) {
-  return {name, layer_norm_type, nullptr, launch_layer_norm<kCenters>, Reach::last_dim};
+  return {name,
+          layer_norm_type,
+          nullptr,
+          launch_layer_norm<kCenters>,
+          layer_norm_gradient<kCenters>,
+          Reach::last_dim};
 }
 
 constexpr Op kLayerNorm = norm_op<true>("layer_norm");

@@ -10,6 +10,7 @@
 #include "src/core/ragged_impl.h"
 #include "src/core/shape.h"
 #include "src/core/tracer.h"
+#include "src/ops/gradient.h"
 
 namespace jagged {
 
@@ -72,13 +73,40 @@ void launch_defined(const Call& call, const Values& results, Context::Impl& cont
       Values(call.inputs.begin(), call.inputs.end()), results);
 }
 
+void defined_gradient(Backward& backward) {
+  const Call& call = backward.call;
+  const OperationDefinition& definition = definition_of(call);
+  if (!definition.gradient) {
+    return active_tracer->obstruct(
+        definition.name + " has no gradient rule; define one, or put its inputs in stop_gradient");
+  }
+  Values cotangents(backward.results.size());
+  for (size_t i = 0; i < cotangents.size(); ++i) {
+    if (is_floating_point(backward.result(i).dtype()))
+      cotangents[i] = backward.cotangent(i).value();
+  }
+  const Values gradients = definition.gradient(Values(call.inputs.begin(), call.inputs.end()),
+                                               backward.results, cotangents);
+  if (gradients.size() != call.inputs.size()) {
+    fail(call.name, "the gradient rule gave {} gradients for {} inputs", gradients.size(),
+         call.inputs.size());
+  }
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (!backward.wants(i) || gradients[i].index() == 0) continue;
+    check_same_type(call.name, fmt::format("the gradient of input {}", i), gradients[i],
+                    backward.input(i));
+    backward.give(i, Array(gradients[i]));
+  }
+}
+
 // Kept for good, since a GPU's fault may name an operation that is long gone.
 const Op& op_named(const std::string& name) {
   static std::mutex mutex;
   static auto* const ops = new std::map<std::string, Op>;
   const std::lock_guard lock(mutex);
   const auto [place, is_new] = ops->try_emplace(name + std::string(Op::kUsersSuffix));
-  if (is_new) place->second = {place->first, declared_types, nullptr, launch_defined};
+  if (is_new)
+    place->second = {place->first, declared_types, nullptr, launch_defined, defined_gradient};
   return place->second;
 }
 

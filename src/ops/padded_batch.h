@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "jagged/padding.h"
 #include "jagged/tensor.h"
 #include "src/core/shape.h"
 
@@ -11,6 +12,9 @@ namespace jagged {
 inline Shape padded_shape(const JaggedTensor& x, const SymInt& width) {
   return splice(with_size(x.values().sizes(), x.ragged_dim() - 1, width), 0, 0, {x.size(0)});
 }
+
+// The tokens of `padded`, which has the padded shape of `like`, in the layout of `like`.
+JaggedTensor unpadded_like(const Tensor& padded, const JaggedTensor& like, Side side);
 
 // Throws unless `padded` is [B, L, ...].
 inline void check_padded(std::string_view operation, const Tensor& padded) {

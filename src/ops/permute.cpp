@@ -6,6 +6,7 @@
 #include "src/core/shape.h"
 #include "src/core/tensor_impl.h"
 #include "src/ops/fusible.h"
+#include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 
 namespace jagged {
@@ -40,7 +41,14 @@ Values derive_permute(const Call& call, const Types& types) {
   return view_result(call, types[0], strides);
 }
 
-constexpr Op kPermute{"permute", permute_type, derive_permute};
+void permute_gradient(Backward& backward) {
+  const auto& dims = backward.call.attribute<Dims>("dims");
+  Dims inverse(dims.size());
+  for (int64_t dim = 0; dim < std::ssize(dims); ++dim) inverse[dims[dim]] = dim;
+  backward.give(0, backward.cotangent().visit([&](const auto& g) { return permute(g, inverse); }));
+}
+
+constexpr Op kPermute{"permute", permute_type, derive_permute, nullptr, permute_gradient};
 
 template <class AnyTensor>
 Dims identity(const AnyTensor& x) {

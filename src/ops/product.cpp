@@ -1,4 +1,5 @@
 #include "src/ops/product.h"
+#include "jagged/linear.h"
 #include "src/core/shape.h"
 #include "src/ops/operand.h"
 
@@ -22,6 +23,17 @@ std::optional<int64_t> row_stride(const Tensor::Impl& x) {
 }
 
 }  // namespace
+
+Tensor sum_of_outer_products(const Array& a, const Array& b, DType dtype) {
+  const auto as_matrix = [&](const Array& x) {
+    const Tensor values = packed_rows(x, a);
+    if (values.dim() == 2) return values;
+    return reshape(values,
+                   {product(std::span(values.sizes()).first(values.dim() - 1)), x.size(-1)});
+  };
+  // A product has its first operand's dtype, and a float32 weight's gradient must not be rounded.
+  return matmul(transpose(to(as_matrix(a), promote_types(a.dtype(), dtype)), 0, 1), as_matrix(b));
+}
 
 double product_flops(const Call& call, const Types& types) {
   double flops = 2 * static_cast<double>(estimate(values_of(call.inputs[0]).sizes().back()));

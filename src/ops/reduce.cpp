@@ -3,6 +3,7 @@
 #include "src/core/context_impl.h"
 #include "src/core/shape.h"
 #include "src/ops/along.h"
+#include "src/ops/gradient.h"
 
 namespace jagged {
 namespace {
@@ -38,12 +39,51 @@ void launch_reduce(const Call& call, Reduction reduction, const Value& result,
   context.launch(kernels::ReduceArgs{reduction, input.segments(), data_of(result)});
 }
 
+// A result, or its gradient, with the dimensions that let it broadcast against the input.
+Array unreduced(const Call& call, const Array& y) {
+  const auto dim = call.attribute<int64_t>("dim");
+  if (dim == kAllDims) return y;
+  const bool is_kept = call.attribute<bool>("keepdim");
+  if (!Array(call.inputs[0]).is_ragged_in(dim)) return is_kept ? y : unsqueeze(y, dim);
+  return unsqueeze(is_kept ? squeeze(y.dense(), call.attribute<int64_t>("kept_at")) : y.dense(), 1);
+}
+
+Array elements_reduced(const Array& x, int64_t dim) {
+  if (dim == kAllDims) return Array(x.batch() != nullptr ? x.jagged().numel() : x.dense().numel());
+  if (!x.is_ragged_in(dim)) return Array(x.size(dim));
+  const Tensor lengths = to(x.jagged().lengths(), x.device());
+  return view(lengths, with_size(Shape(x.dim(), 1), 0, x.size(0)));
+}
+
+// Elements that tie for a maximum or a minimum share its gradient.
+void reduce_gradient(Backward& backward, Reduction reduction) {
+  const auto dim = backward.call.attribute<int64_t>("dim");
+  const Array x = backward.input(0);
+  const Array g = unreduced(backward.call, backward.cotangent());
+  const auto count = [&](const Array& flags) {
+    if (dim != kAllDims) return sum_along(flags, dim);
+    return flags.visit([](const auto& own) { return sum(own); });
+  };
+  if (reduction == Reduction::sum) return backward.give(0, stretched_to(g, x));
+  if (reduction == Reduction::mean) {
+    // The host does not know how many tokens lengths on a GPU make.
+    const bool is_counted =
+        dim == kAllDims && x.batch() != nullptr && x.jagged().ragged().device().is_cuda();
+    const Array one = ones({}, DType::boolean, x.device());
+    const Array elements = is_counted ? count(stretched_to(one, x)) : elements_reduced(x, dim);
+    return backward.give(0, stretched_to(to(widened(g) / elements, x.dtype()), x));
+  }
+  const Array is_extreme = eq(x, unreduced(backward.call, backward.result()));
+  backward.give(0, where(is_extreme, widened(g) / count(is_extreme), 0));
+}
+
 template <Reduction kReduction>
 constexpr Op reduction_op(std::string_view name) {
   return {name, [](const Call& call) -> Types { return {reduced_type(call, kReduction)}; }, nullptr,
           [](const Call& call, const Values& results, Context::Impl& context) {
             launch_reduce(call, kReduction, results[0], context);
-          }};
+          },
+          [](Backward& backward) { reduce_gradient(backward, kReduction); }};
 }
 
 Tensor reduce(const Op& op, const Tensor& x) { return apply<Tensor>(op, {x}, {{"dim", kAllDims}}); }

@@ -12,6 +12,7 @@
 #include "src/core/shape.h"
 #include "src/core/tensor_impl.h"
 #include "src/core/tracer.h"
+#include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 
 namespace jagged {
@@ -90,8 +91,13 @@ void launch_reshape(const Call& call, const Values& results, Context::Impl& cont
   context.launch(kernels::CopyArgs{strided(x), strided(result)});
 }
 
-constexpr Op kView{"view", reshape_type, view_or_fail};
-constexpr Op kReshape{"reshape", reshape_type, view_if_possible, launch_reshape};
+void reshape_gradient(Backward& backward) {
+  const Shape sizes = backward.input(0).sizes();
+  backward.give(0, backward.cotangent().visit([&](const auto& g) { return reshape(g, sizes); }));
+}
+
+constexpr Op kView{"view", reshape_type, view_or_fail, nullptr, reshape_gradient};
+constexpr Op kReshape{"reshape", reshape_type, view_if_possible, launch_reshape, reshape_gradient};
 
 // A batch's forms take a shape with -1 for its first and its ragged size, and no other.
 Shape reshaped_values(const Call& call, const JaggedTensor& x) {
@@ -140,8 +146,9 @@ Values reshape_batch(const Call& call, const Types& /*types*/) {
       JaggedTensor(view(copy.values(), reshaped_values(call, copy)), copy.ragged(), ragged_dim)};
 }
 
-constexpr Op kViewBatch{"view.batch", batch_view_type, view_batch};
-constexpr Op kReshapeBatch{"reshape.batch", batch_reshape_type, reshape_batch};
+constexpr Op kViewBatch{"view.batch", batch_view_type, view_batch, nullptr, reshape_gradient};
+constexpr Op kReshapeBatch{"reshape.batch", batch_reshape_type, reshape_batch, nullptr,
+                           reshape_gradient};
 
 JaggedTensor with_value_sizes(const Op& op, const JaggedTensor& x, Shape sizes,
                               int64_t ragged_dim) {

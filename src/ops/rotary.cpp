@@ -14,6 +14,7 @@
 #include "src/core/ragged_impl.h"
 #include "src/core/tensor_impl.h"
 #include "src/core/tracer.h"
+#include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 
 namespace jagged {
@@ -97,7 +98,34 @@ void launch_rotary(const Call& call, const Values& results, Context::Impl& conte
       kernels::CopySequencesArgs{lengths_of(x), features_of(x, rest), features_of(result, rest)});
 }
 
-constexpr Op kRotary{kRotaryName, rotary_type, nullptr, launch_rotary};
+// Turning a pair further moves it at a right angle to itself.
+Array frequency_gradient(const Backward& backward) {
+  const Call& call = backward.call;
+  const SymInt pairs = call.tensor(kFrequencies).size(-1);
+  const bool is_adjacent = call.attribute<bool>("adjacent");
+  const auto half = [&](const Array& x, int which) {
+    const JaggedTensor all = widened(x).jagged();
+    return is_adjacent ? slice(all, -1, which, 2 * pairs, 2)
+                       : slice(all, -1, which * pairs, (which + 1) * pairs);
+  };
+  const Array y = backward.result();
+  const Array g = backward.cotangent();
+  JaggedTensor angles = half(g, 1) * half(y, 0) - half(g, 0) * half(y, 1);
+  if (angles.dim() == 4) angles = sum(angles, 3 - angles.ragged_dim());
+  const JaggedTensor positions =
+      call.has(kPositions) ? call.jagged(kPositions) : position_ids(angles);
+  return sum(angles * unsqueeze(positions, 2), kRaggedDim);
+}
+
+void rotary_gradient(Backward& backward) {
+  const Call& call = backward.call;
+  backward.give(kFrequencies, [&] { return frequency_gradient(backward); });
+  backward.give(kRotated, [&] {
+    return Array(backward.again({backward.cotangent(), -call.tensor(kFrequencies)})[0]);
+  });
+}
+
+constexpr Op kRotary{kRotaryName, rotary_type, nullptr, launch_rotary, rotary_gradient};
 
 JaggedTensor rotate(const JaggedTensor& x, const Tensor& frequencies, const Value& positions,
                     const RotaryOptions& options) {

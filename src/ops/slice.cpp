@@ -8,6 +8,7 @@
 #include "src/core/shape.h"
 #include "src/core/tensor_impl.h"
 #include "src/core/tracer.h"
+#include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 #include "src/ops/placement.h"
 
@@ -53,7 +54,7 @@ Values derive_slice(const Call& call, const Types& types) {
   return view_result(call, types[0], strides, offset);
 }
 
-constexpr Op kSlice{"slice", slice_type, derive_slice};
+constexpr Op kSlice{"slice", slice_type, derive_slice, nullptr, part_gradient};
 
 // The values of a part of x, and then its Ragged.
 Types part_types(const JaggedTensor& x, const SymInt& batch_size) {
@@ -125,8 +126,9 @@ Values derive_slice_each(const Call& call, const Types& /*types*/) {
   return part_of(x, {offsets.begin(), offsets.end() - 1}, host_lengths(sliced));
 }
 
-constexpr Op kSliceBatch{"slice.batch", slice_batch_type, derive_slice_batch};
-constexpr Op kSliceEach{"slice.each", slice_each_type, derive_slice_each};
+constexpr Op kSliceBatch{"slice.batch", slice_batch_type, derive_slice_batch, nullptr,
+                         part_gradient};
+constexpr Op kSliceEach{"slice.each", slice_each_type, derive_slice_each, nullptr, part_gradient};
 
 template <class AnyTensor>
 SymInt wrap_index(const AnyTensor& x, int64_t dim, const SymInt& index) {
@@ -149,7 +151,7 @@ Values derive_sequence(const Call& call, const Types& /*types*/) {
   return {token_range(x, host_offsets(x.ragged())[index], host_lengths(x.ragged())[index])};
 }
 
-constexpr Op kSequence{"select.sequence", sequence_type, derive_sequence};
+constexpr Op kSequence{"select.sequence", sequence_type, derive_sequence, nullptr, part_gradient};
 
 }  // namespace
 

@@ -11,6 +11,7 @@
 #include "src/core/ragged_impl.h"
 #include "src/core/tensor_impl.h"
 #include "src/ops/fill_value.h"
+#include "src/ops/gradient.h"
 #include "src/ops/padded_batch.h"
 
 namespace jagged {
@@ -49,7 +50,12 @@ void launch_to_padded(const Call& call, const Values& results, Context::Impl& co
                        .pad_value = value.bytes.data()});
 }
 
-constexpr Op kToPadded{"to_padded", to_padded_type, nullptr, launch_to_padded};
+void to_padded_gradient(Backward& backward) {
+  const Side side = backward.call.attribute<bool>("pad_left") ? Side::left : Side::right;
+  backward.give(0, unpadded_like(backward.cotangent().dense(), backward.call.jagged(0), side));
+}
+
+constexpr Op kToPadded{"to_padded", to_padded_type, nullptr, launch_to_padded, to_padded_gradient};
 constexpr Op kPaddingMask{"padding_mask", to_padded_type, nullptr, launch_to_padded};
 
 Tensor pad(const Op& op, const JaggedTensor& x, const ToPaddedOptions& options) {

@@ -1,10 +1,12 @@
 #include "jagged/reductions.h"
+#include "jagged/sequences.h"
 #include "jagged/views.h"
 #include "kernels/reductions.h"
 #include "src/core/batch_arguments.h"
 #include "src/core/context_impl.h"
 #include "src/core/shape.h"
 #include "src/ops/along.h"
+#include "src/ops/gradient.h"
 
 namespace jagged {
 namespace {
@@ -47,7 +49,34 @@ void launch_topk(const Call& call, const Values& results, Context::Impl& context
                             : nullptr});
 }
 
-constexpr Op kTopK{"topk", topk_types, nullptr, launch_topk};
+// Scatters into the packed values, taken as one list.
+void topk_gradient(Backward& backward) {
+  const Array x = backward.input(kRanked);
+  const Operand operand(backward.call.inputs[kRanked]);
+  const Shape sizes = operand.value_sizes();
+  const int64_t dim = operand.value_dim(backward.call.attribute<int64_t>("dim"));
+  Array picked = backward.result(1);
+  const Array like = backward.call.has(kFirstK) ? picked : x;
+  if (backward.call.has(kFirstK)) {
+    const Tensor starts = slice(x.jagged().ragged().packed().offsets(), 0, 0, x.size(0));
+    picked = picked + view(to(starts, x.device()), with_size(Shape(x.dim(), 1), 0, x.size(0)));
+  }
+  const Tensor rows = packed_rows(picked, like);
+  const SymInt planes = product(std::span(sizes).first(dim));
+  const SymInt width = product(std::span(sizes).subspan(dim + 1));
+  const Tensor first_rows =
+      view(arange(planes, DType::int64, x.device()), {planes, 1, 1}) * sizes[dim];
+  const Tensor places = (reshape(rows, {planes, rows.size(dim), width}) + first_rows) * width +
+                        arange(width, DType::int64, x.device());
+  const Tensor list =
+      scattered_rows({product(sizes)}, 0, places, packed_rows(backward.cotangent(), like));
+  const Tensor values = view(list, sizes);
+  backward.give(kRanked, x.batch() == nullptr ? Array(values)
+                                              : JaggedTensor(values, x.jagged().ragged().packed(),
+                                                             x.jagged().ragged_dim()));
+}
+
+constexpr Op kTopK{"topk", topk_types, nullptr, launch_topk, topk_gradient};
 
 template <class AnyTensor>
 TopK<AnyTensor> select_top(const AnyTensor& x, const SymInt& k, int64_t dim, const Value& first_k,

@@ -7,6 +7,7 @@
 #include "src/core/ragged_impl.h"
 #include "src/core/tensor_impl.h"
 #include "src/core/tracer.h"
+#include "src/ops/gradient.h"
 
 namespace jagged {
 namespace {
@@ -37,7 +38,11 @@ Values derive_transfer(const Call& call, const Types& /*types*/) {
   return {result};
 }
 
-constexpr Op kTransfer{"to.device", transfer_type, derive_transfer};
+void transfer_gradient(Backward& backward) {
+  backward.give(0, to(backward.cotangent().dense(), backward.input(0).device()));
+}
+
+constexpr Op kTransfer{"to.device", transfer_type, derive_transfer, nullptr, transfer_gradient};
 
 }  // namespace
 

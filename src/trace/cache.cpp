@@ -8,6 +8,7 @@
 #include "src/core/fail.h"
 #include "src/trace/cached_trace.h"
 #include "src/trace/replay.h"
+#include "src/trace/way_back.h"
 
 namespace jagged::detail {
 
@@ -65,12 +66,15 @@ class TraceCache::Impl {
   }
 
   std::optional<Returned> run_one(const Entry& entry, const Traceable& call) {
-    std::optional<Values> results = replays_ && tracing::Replays::applies_to(call)
-                                        ? replays_->run(entry, call)
-                                        : entry->executable->run(call.leaves);
+    std::optional<Values> results =
+        replays_ && !entry->backward && tracing::Replays::applies_to(call)
+            ? replays_->run(entry, call)
+            : entry->executable->run(call.leaves);
     if (!results) return std::nullopt;
     entry->last_used = ++clock_;
-    return Returned{std::move(*results), entry->model};
+    Returned returned{std::move(*results), entry->model};
+    if (entry->backward) returned.way_back = tracing::keep_way_back(entry, returned.leaves);
+    return returned;
   }
 
   // One thread traces at a time, so that many which start together make one trace.
@@ -116,14 +120,22 @@ class TraceCache::Impl {
 
 TraceCache::TraceCache(const CompileOptions& options) : impl_(std::make_shared<Impl>(options)) {}
 
-Returned TraceCache::run(const Traceable& function) const { return impl_->run(function); }
+Returned TraceCache::run(const Traceable& function) const {
+  if (function.differentiation && is_tracing()) {
+    return static_cast<tracing::Recorder*>(active_tracer)->differentiate(function);
+  }
+  return impl_->run(function);
+}
 
 ProgramStats TraceCache::stats() const { return impl_->stats(); }
 
 std::vector<Trace> TraceCache::traces() const {
   const auto entries = impl_->entries();
   std::vector<Trace> traces;
-  for (const Impl::Entry& entry : *entries) traces.push_back(to_trace(entry->executable->graph()));
+  for (const Impl::Entry& entry : *entries) {
+    traces.push_back(to_trace(entry->executable->graph()));
+    if (entry->backward) traces.push_back(to_trace(entry->backward->graph()));
+  }
   return traces;
 }
 

@@ -4,7 +4,7 @@
 
 #include "src/core/fail.h"
 #include "src/ops/operand.h"
-#include "src/trace/recorder.h"
+#include "src/trace/split.h"
 
 namespace jagged::tracing {
 
@@ -32,10 +32,13 @@ std::string Signature::Leaf::text() const {
 }
 
 Signature::Signature(const detail::Traceable& call)
-    : structure_(call.structure), leaves_(call.leaves.begin(), call.leaves.end()) {}
+    : structure_(call.structure),
+      leaves_(call.leaves.begin(), call.leaves.end()),
+      differentiation_(call.differentiation) {}
 
 bool Signature::admits(const detail::Traceable& call) const {
   return call.structure == structure_ && current_device() == device_ &&
+         call.differentiation == differentiation_ &&
          std::ranges::equal(leaves_, call.leaves, {}, {}, [](const Value& x) { return Leaf(x); });
 }
 
@@ -48,6 +51,7 @@ std::string Signature::difference(const detail::Traceable& call) const {
       return fmt::format("{} is {}, and was {}", call.names()[i], now.text(), leaves_[i].text());
     }
   }
+  if (call.differentiation != differentiation_) return "the call asks for other gradients";
   return fmt::format("the current device is {}, and was {}", describe(current_device()),
                      describe(device_));
 }
@@ -63,7 +67,14 @@ CachedTrace::CachedTrace(const detail::Traceable& call, const PackedConstants& k
            Operand(value));
     }
   }
-  packed = optimize(graph, known);
+  if (recording.turn) {
+    turn = std::move(*recording.turn);
+    Halves halves = split(std::move(graph), turn);
+    packed = optimize(halves.backward, known);
+    backward = std::make_unique<Executable>(std::move(halves.backward));
+    graph = std::move(halves.forward);
+  }
+  std::ranges::move(optimize(graph, known), std::back_inserter(packed));
   model = std::move(recording.model);
   executable = std::make_unique<Executable>(std::move(graph));
 }

@@ -9,6 +9,7 @@
 #include "jagged/context.h"
 #include "src/trace/executable.h"
 #include "src/trace/passes/passes.h"
+#include "src/trace/recorder.h"
 
 namespace jagged::tracing {
 
@@ -38,6 +39,7 @@ class Signature {
 
   std::string structure_;
   std::vector<Leaf> leaves_;
+  std::optional<detail::Differentiation> differentiation_;
   // Where factories allocate.
   Device device_ = current_device();
 };
@@ -53,6 +55,9 @@ struct CachedTrace {
   std::shared_ptr<const void> model;
   PackedConstants packed;
   std::unique_ptr<const Executable> executable;
+  // These two only for a differentiated call, where the one above is the way forward.
+  std::unique_ptr<const Executable> backward;
+  Turn turn;
   mutable std::atomic<int64_t> last_used = 0;
 };
 

@@ -19,11 +19,11 @@ Recording Recorder::trace(const detail::Traceable& function, OnObstacle on_obsta
   const TracerScope scope(&recorder);
   Values arguments = recorder.add_arguments();
   try {
-    const detail::Returned returned = function.call(std::move(arguments));
-    for (const Value& leaf : returned.leaves) {
-      recorder.graph_.results.push_back(recorder.input_of(recorder.own_copy(leaf)));
+    if (function.differentiation) {
+      recorder.record_both_ways(std::move(arguments));
+    } else {
+      recorder.add_results(function.call(std::move(arguments)));
     }
-    recorder.recording_.model = returned.model;
   } catch (const std::exception& error) {
     if (on_obstacle == OnObstacle::stop) throw;
     recorder.recording_.obstacles.push_back({std::string("the function stops: ") + error.what()});
@@ -80,6 +80,11 @@ Values Recorder::record(const Op& op, const Call& call, const Value& out) {
   return results;
 }
 
+void Recorder::add_results(const detail::Returned& returned) {
+  for (const Value& leaf : returned.leaves) graph_.results.push_back(input_of(own_copy(leaf)));
+  recording_.model = returned.model;
+}
+
 // The caller may write to a result, and later calls must not see that.
 Value Recorder::own_copy(const Value& result) {
   const auto* batch = std::get_if<JaggedTensor>(&result);
@@ -114,6 +119,15 @@ Tensor Recorder::handle(VariableId id) const {
   Tensor tensor = placeholder_tensor(x.dtype, x.sizes, x.device, {graph_.symbols, id});
   const bool is_list = graph_.variables[notes_[id].owner].kind == Variable::Kind::ragged;
   return is_list ? read_only(tensor) : tensor;
+}
+
+Value Recorder::value_of(const Input& input) const {
+  if (input.size) return *input.size;
+  if (input.is_absent()) return {};
+  const Variable& x = graph_.variables[input.variable];
+  if (x.kind == Variable::Kind::ragged) return notes_[input.variable].ragged.value();
+  if (x.kind == Variable::Kind::tensor) return handle(input.variable);
+  return JaggedTensor(handle(input.variable), notes_[x.ragged].ragged.value(), x.ragged_dim);
 }
 
 VariableId Recorder::add_variable(Variable variable, Value example) {
@@ -198,6 +212,7 @@ bool Recorder::may_overlap(const Value& a, const Value& b) {
 }
 
 int Recorder::call_site() {
+  if (borrowed_site_) return *borrowed_site_;
   CallSite site{.known = function_.source()};
   if (site.known.empty()) site = CallSite::here(frame_);
   const auto [place, is_new] = call_sites_.try_emplace(site, graph_.call_sites.size());

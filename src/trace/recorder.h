@@ -12,10 +12,34 @@
 
 namespace jagged::tracing {
 
+// A stretch of a trace to take gradients through.
+struct Tape {
+  // Places among the nodes.
+  size_t begin = 0;
+  size_t end = 0;
+  // For each leaf of the arguments, and of the results. kNone for one that takes no part.
+  std::vector<VariableId> sources = {};
+  std::vector<VariableId> results = {};
+  bool of_loss = false;
+};
+
+// Where a trace of both ways turns back. Its results are the function's, a copy of each of those,
+// and the gradients.
+struct Turn {
+  // Those before it belong to the way forward.
+  VariableId first_variable = 0;
+  // For each of the function's results; kNone for one that takes none.
+  std::vector<VariableId> cotangents = {};
+  // For each leaf of the arguments.
+  std::vector<bool> has_gradient = {};
+};
+
 struct Recording {
   Graph graph;
   // See detail::Returned.
   std::shared_ptr<const void> model;
+  // Only of a differentiated function.
+  std::optional<Turn> turn;
   // These two only when examining.
   std::vector<Examination::Obstacle> obstacles;
   double flops = 0;
@@ -28,9 +52,13 @@ class Recorder final : public Tracer {
  public:
   static Recording trace(const detail::Traceable& function, OnObstacle on_obstacle);
 
+  // Records a differentiated call as part of the trace in progress.
+  detail::Returned differentiate(const detail::Traceable& function);
+
   const Symbols& symbols() const override { return *graph_.symbols; }
   Values record(const Op& op, const Call& call, const Value& out) override;
   bool may_overlap(const Value& a, const Value& b) override;
+  bool is_differentiating() const override { return open_tapes_ > 0; }
   int call_site() override;
   void obstruct(const std::string& problem) override;
   void* stand_in(int64_t bytes) override;
@@ -46,6 +74,8 @@ class Recorder final : public Tracer {
   bool same_lengths(const SymbolicLengths& a, const SymbolicLengths& b) override;
 
  private:
+  friend class ReverseWalk;
+
   // What the recorder knows of a variable, and the graph does not keep.
   struct Note {
     // The real value behind an argument or a constant.
@@ -82,11 +112,18 @@ class Recorder final : public Tracer {
   VariableId variable_of(const JaggedTensor& x);
   VariableId variable_of(const Ragged& ragged) { return symbolic_part(lift(ragged))->variable; }
   VariableId owner_of(const Value& value);
+  void add_results(const detail::Returned& returned);
   Value own_copy(const Value& result);
   Value add_result(const Type& type, Device device, Node& node);
   Tensor handle(VariableId id) const;
+  Value value_of(const Input& input) const;
   // The one result of an accessor's node, which is added unless it is there already.
   VariableId access(const Op& op, VariableId from, const Variable& result);
+
+  // recorder_gradients.cpp
+  detail::Returned record_tape(const detail::Traceable& function, Values arguments, Tape& tape);
+  void record_both_ways(Values arguments);
+  Value add_cotangent(const Value& zeros);
 
   // recorder_raggeds.cpp
   int add_lengths(VariableId source, const SymInt& batch_size);
@@ -106,6 +143,9 @@ class Recorder final : public Tracer {
   std::vector<Note> notes_;
   std::map<CallSite, int> call_sites_;
   std::set<int> obstructed_sites_;
+  // While a gradient rule runs, that of its forward call.
+  std::optional<int> borrowed_site_;
+  int open_tapes_ = 0;
   // What a size that depends on data is taken to be: the most tokens among the arguments.
   int64_t guessed_tokens_ = 0;
   std::vector<std::unique_ptr<void, decltype(&std::free)>> stand_ins_;

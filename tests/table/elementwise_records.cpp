@@ -238,7 +238,9 @@ const Records kElementwiseRecords = {
      .run =
          [](const Items& in) {
            return rotate_both_ways(in, {.positions = in[2].batch(), .scale = 1.2});
-         }},
+         },
+     // Such positions turn a change of frequency into many whole turns.
+     .is_gentle = false},
 };
 
 }  // namespace

@@ -20,19 +20,8 @@ Tensor scattered(const Tensor& x, Random& random) {
   return random.scatter({x, Ragged::from_lengths({x.size(0)})})[0];
 }
 
-DType dtype_of(const Item& item) {
-  return std::visit([](const auto& x) { return x.dtype(); }, item.value);
-}
-
 Shape sizes_of(const Item& item) {
   return std::visit([](const auto& x) { return x.sizes(); }, item.value);
-}
-
-// Without holes, on the CPU.
-Tensor elements_of(const Item& item) {
-  const auto* batch = std::get_if<JaggedTensor>(&item.value);
-  return batch != nullptr ? contiguous(to(*batch, Device::cpu())).values()
-                          : to(item.dense(), Device::cpu());
 }
 
 double last_place(DType dtype) {
@@ -72,6 +61,32 @@ testing::AssertionResult is_close(const Item& actual, const Item& expected, doub
 }
 
 }  // namespace
+
+DType dtype_of(const Item& item) {
+  return std::visit([](const auto& x) { return x.dtype(); }, item.value);
+}
+
+Tensor elements_of(const Item& item) {
+  const auto* batch = std::get_if<JaggedTensor>(&item.value);
+  return batch != nullptr ? contiguous(to(*batch, Device::cpu())).values()
+                          : to(item.dense(), Device::cpu());
+}
+
+Slots slots_of(const Items& items) {
+  Slots slots;
+  for (const Item& item : items) {
+    const bool is_dense = std::holds_alternative<Tensor>(item.value);
+    slots.emplace_back(is_dense ? std::optional(item.dense()) : std::nullopt,
+                       is_dense ? std::nullopt : std::optional(item.batch()));
+  }
+  return slots;
+}
+
+Items items_of(const Slots& slots) {
+  Items items;
+  for (const auto& [dense, batch] : slots) items.push_back(dense ? Item(*dense) : Item(*batch));
+  return items;
+}
 
 Items arranged(const Items& items, Layout layout, Random& random) {
   std::map<Ints, Ragged> raggeds;

@@ -23,6 +23,15 @@ Items sequence_of(const Items& items, int64_t sequence);
 // Copies in which the floats of all other sequences are NaN.
 Items with_others_poisoned(const Items& items, int64_t sequence);
 
+// Items as a program takes and gives them: of each pair, one is there.
+using Slots = std::vector<std::pair<std::optional<Tensor>, std::optional<JaggedTensor>>>;
+Slots slots_of(const Items& items);
+Items items_of(const Slots& slots);
+
+DType dtype_of(const Item& item);
+// Without holes, on the CPU. They share the item's memory if it is packed and there already.
+Tensor elements_of(const Item& item);
+
 // `tolerance` is as in Record.
 testing::AssertionResult are_close(const Items& actual, const Items& expected, double tolerance);
 

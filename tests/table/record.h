@@ -99,6 +99,8 @@ struct Record {
   bool gives_views = false;
   // Compiled, it needs no second trace for another number of sequences or other lengths.
   bool has_one_trace = true;
+  // Finite differences can follow its samples.
+  bool is_gentle = true;
 };
 
 // Defining one adds its records to the table.

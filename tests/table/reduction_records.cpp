@@ -109,6 +109,11 @@ const Records kReductions = {
      .tolerance = 0},
 };
 
+Items logits_and_labels(Sampler& draw) {
+  return {draw.tokens({draw.width + 1}),
+          draw.uniform(draw.tokens({}, DType::int32), -1, static_cast<double>(draw.width))};
+}
+
 const Records kNormalizations = {
     {.name = "layer_norm_and_rms_norm",
      .sample = [](Sampler& draw) -> Items {
@@ -151,6 +156,32 @@ const Records kNormalizations = {
                     {"is the batch's", [](Sampler& d) { log_softmax(d.batch({4}), 0); }},
                     {"normalize: eps must be finite",
                      [](Sampler& d) { normalize(d.batch({4}), {.eps = -1}); }}}},
+    {.name = "cross_entropy_per_token",
+     .sample = logits_and_labels,
+     .run =
+         [](const Items& in) {
+           return in[0].visit([&]<class T>(const T& logits) {
+             return cross_entropy_per_token(logits, std::get<T>(in[1].value), {.ignore_index = -1});
+           });
+         },
+     .bad_inputs = {{"cross_entropy: id 4, at token 0 of sequence 0, is out of range",
+                     [](Sampler& d) {
+                       cross_entropy(d.batch({4}), full_like(d.batch({}), 4, DType::int32));
+                     }},
+                    {"must be i32 or i64",
+                     [](Sampler& d) { cross_entropy(d.batch({4}), d.batch({})); }},
+                    {"have no class",
+                     [](Sampler& d) { cross_entropy(d.batch({0}), d.batch({}, DType::int32)); }}}},
+    {.name = "cross_entropy",
+     .dtypes = {DType::float32},
+     .sample = logits_and_labels,
+     .run =
+         [](const Items& in) {
+           return in[0].visit([&]<class T>(const T& logits) {
+             return cross_entropy(logits, std::get<T>(in[1].value), {.ignore_index = -1});
+           });
+         },
+     .keeps_sequences = false},
     {.name = "rescalings_of_sequences",
      .sample = batch,
      .run = [](const Items& in) { return rescalings(in[0].batch(), 1); }},

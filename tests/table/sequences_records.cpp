@@ -215,6 +215,24 @@ const Records kBatchingRecords = {
                     {"takes no indices",
                      [](Sampler& draw) { index_select(draw.batch({}), 1, {0}); }}},
      .tolerance = 0},
+    {.name = "index_add",
+     .sample = [](Sampler& draw) -> Items {
+       return {draw.per_sequence({3, draw.width}), draw_indices(draw, 3),
+               draw.per_sequence({5, draw.width})};
+     },
+     .run = [](const Items& in) -> Items {
+       return {index_add(in[0].dense(), 1, in[1].dense(), in[2].dense())};
+     },
+     .bad_inputs = {{"index_add: index 2, at position 1, is out of range for 2 rows",
+                     [](Sampler& draw) {
+                       index_add(draw.weight({2, 4}), 0, {0, 2}, draw.weight({2, 4}));
+                     }},
+                    {"f32[3, 4]",
+                     [](Sampler& draw) {
+                       index_add(draw.weight({2, 4}), 0, {0, 1}, draw.weight({3, 4}));
+                     }},
+                    {"must be f32, f16 or bf16",
+                     [](Sampler&) { index_add(on_device({1}), 0, {0}, on_device({1})); }}}},
     {.name = "index_select_of_sequences",
      .dtypes = all_dtypes(),
      .sample = batch_and_indices,

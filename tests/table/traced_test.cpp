@@ -6,25 +6,6 @@
 namespace jagged::test {
 namespace {
 
-// Items as a program takes and gives them: of each pair, one is there.
-using Slots = std::vector<std::pair<std::optional<Tensor>, std::optional<JaggedTensor>>>;
-
-Slots slots_of(const Items& items) {
-  Slots slots;
-  for (const Item& item : items) {
-    const bool is_dense = std::holds_alternative<Tensor>(item.value);
-    slots.emplace_back(is_dense ? std::optional(item.dense()) : std::nullopt,
-                       is_dense ? std::nullopt : std::optional(item.batch()));
-  }
-  return slots;
-}
-
-Items items_of(const Slots& slots) {
-  Items items;
-  for (const auto& [dense, batch] : slots) items.push_back(dense ? Item(*dense) : Item(*batch));
-  return items;
-}
-
 class TracedTable : public OnBackend,
                     public testing::WithParamInterface<std::tuple<Record, TestedBackend>> {
  protected:

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -12,17 +13,53 @@
 // How the templates of trace.h and compile.h hand a function to the library. Not for users.
 namespace jagged::detail {
 
+// Which gradients a call asks for.
+struct Differentiation {
+  // For each leaf of the arguments. Only float tensors and batches get one.
+  std::vector<bool> wanted;
+  // Then they are those of the first result alone, which needs no cotangent.
+  bool of_loss = false;
+
+  friend bool operator==(const Differentiation&, const Differentiation&) = default;
+};
+
+// The rest of a differentiated call.
+class WayBack {
+ public:
+  virtual ~WayBack() = default;
+
+  // From a cotangent for each leaf of the results, where absent means zero, to a gradient for each
+  // leaf of the arguments, absent for those that get none.
+  virtual Values run(const Values& cotangents) const = 0;
+  virtual Values saved() const = 0;
+};
+
 struct Returned {
   Values leaves;
   // What the function returned when it was traced: everything but the leaves holds for each call.
   std::shared_ptr<const void> model;
+  // Only of a differentiated call.
+  std::shared_ptr<const WayBack> way_back = {};
 };
+
+template <class Result>
+Result put_together(Returned& returned) {
+  if constexpr (Leaf<Result>) {
+    return std::get<Result>(std::move(returned.leaves.front()));
+  } else if constexpr (!std::is_void_v<Result>) {
+    auto result = *static_cast<const Result*>(returned.model.get());
+    Value* next = returned.leaves.data();
+    replace_leaves(result, next);
+    return result;
+  }
+}
 
 // A function and the arguments of one call.
 class Traceable {
  public:
   Values leaves;
   std::string structure;
+  std::optional<Differentiation> differentiation;
 
   // One for each leaf.
   virtual std::vector<std::string> names() const = 0;

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "src/ops/gradient.h"
+
+namespace jagged {
+
+void elementwise_gradient(detail::Function function, Backward& backward);
+
+// The gradient of x, where y = function(x) has the gradient g.
+Array unary_gradient(detail::Function function, const Array& x, const Array& y, const Array& g);
+
+}  // namespace jagged

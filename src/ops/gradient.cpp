@@ -1,0 +1,150 @@
+#include "src/ops/gradient.h"
+
+#include "jagged/gradients.h"
+#include "src/core/fail.h"
+#include "src/core/ragged_impl.h"
+#include "src/core/shape.h"
+#include "src/core/tensor_impl.h"
+#include "src/core/tracer.h"
+#include "src/ops/fusible.h"
+#include "src/ops/operand.h"
+
+namespace jagged {
+namespace {
+
+// The call has decided which sizes are 1, so this records no guard.
+bool was_stretched(const SymInt& own, const SymInt& common) {
+  return !own.is_nested() && provably_equal(own, 1) &&
+         (common.is_nested() || !provably_equal(common, 1));
+}
+
+Array summed_to(Array x, const Array& like) {
+  const int64_t added = x.dim() - like.dim();
+  const bool becomes_dense = x.batch() != nullptr && like.batch() == nullptr;
+  if (becomes_dense) x = sum_along(x, x.jagged().ragged_dim());
+  for (int64_t dim = like.batch() != nullptr ? 1 : 0; dim < like.dim(); ++dim) {
+    if (was_stretched(like.size(dim), x.size(added + dim))) x = sum_along(x, added + dim);
+  }
+  for (int64_t dim = 0; dim < added; ++dim) {
+    x = known_equal(x.size(0), 1) ? squeeze(x.dense(), 0) : sum(x.dense(), 0);
+  }
+  return x;
+}
+
+Types alias_type(const Call& call) {
+  const Operand x(call.inputs[0]);
+  return {x.view(x.values().sizes())};
+}
+
+Values derive_alias(const Call& call, const Types& /*types*/) { return {call.inputs[0]}; }
+
+constexpr Op kAlias{"alias", alias_type, derive_alias, nullptr, pass_gradient};
+constexpr Op kStopGradient{"stop_gradient", alias_type, derive_alias, nullptr, no_gradient};
+
+}  // namespace
+
+const Op& alias_op() { return kAlias; }
+
+Tensor stop_gradient(const Tensor& x) { return apply<Tensor>(kStopGradient, {x}); }
+JaggedTensor stop_gradient(const JaggedTensor& x) {
+  return apply<JaggedTensor>(kStopGradient, {x});
+}
+
+Array Backward::cotangent(size_t index) const {
+  return has_cotangent(index) ? Array(cotangents_[index]) : zeros_as(result(index));
+}
+
+void Backward::give(size_t index, const Array& gradient) {
+  if (!wants(index)) return;
+  const Array like = input(index);
+  gradients_[index] = to(summed_to(gradient, like), like.dtype()).value();
+}
+
+Values Backward::again(std::initializer_list<Array> first) const {
+  Values inputs(call.inputs.begin(), call.inputs.end());
+  std::ranges::transform(first, inputs.begin(), &Array::value);
+  return jagged::apply(op_, inputs, call.attributes);
+}
+
+void no_gradient(Backward& /*backward*/) {}
+
+void pass_gradient(Backward& backward) { backward.give(0, backward.cotangent()); }
+
+// The zeros have the input's holes too, since what a view of a batch spans depends on them.
+void part_gradient(Backward& backward) {
+  const Array x = backward.input(0);
+  Array whole = zeros(x.values().sizes(), x.dtype(), x.device());
+  if (const JaggedTensor* batch = x.batch()) {
+    whole = JaggedTensor(whole.dense(), batch->ragged(), batch->ragged_dim());
+  }
+  const Array part(backward.again({whole})[0]);
+  if (part.batch() != nullptr) {
+    copy_(part.jagged(), backward.cotangent().jagged());
+  } else {
+    copy_(part.dense(), backward.cotangent().dense());
+  }
+  backward.give(0, whole);
+}
+
+void check_same_type(std::string_view operation, std::string_view what, const Value& found,
+                     const Array& expected) {
+  if (!has_elements(found)) {
+    fail(operation, "{} must be a tensor like {}", what, expected);
+  }
+  const Array x(found);
+  const Checks checks(operation);
+  if (x.batch() != nullptr && expected.batch() != nullptr) {
+    check_same_lengths(operation, x.jagged(), expected.jagged());
+  }
+  if (x.dtype() != expected.dtype() || x.sizes() != expected.sizes()) {
+    fail(operation, "{} must be {}, not {}", what, expected, x);
+  }
+  if (x.device() != expected.device()) {
+    fail(operation, "{} must be on {}, not {}", what, expected.device(), x.device());
+  }
+}
+
+void check_cotangent(size_t index, const Value& cotangent, const Array& result) {
+  check_same_type("pullback", fmt::format("the cotangent of result {}", index), cotangent, result);
+}
+
+Array stretched_to(const Array& x, const Array& like) {
+  if (like.batch() == nullptr) return expand(x.dense(), like.sizes());
+  if (x.batch() != nullptr) return expand(x.jagged(), like.sizes());
+  if (x.dim() > 0) return zeros_as(like) + x;
+  const JaggedType type = packed_type(like.jagged(), x.dtype());
+  return JaggedTensor(expand(x.dense(), type.values.sizes), type.ragged, type.ragged_dim);
+}
+
+Array zeros_as(const Array& like) {
+  return stretched_to(zeros({}, like.dtype(), like.device()), like);
+}
+
+JaggedTensor with_lengths_of(const JaggedTensor& x, const Ragged& ragged) {
+  return {contiguous(x).values(), ragged.packed(), x.ragged_dim()};
+}
+
+Tensor placed_in_zeros(const JaggedTensor& x, const Ragged& places, const SymInt& capacity) {
+  const bool is_on_host = !places.device().is_cuda() && !x.ragged().device().is_cuda();
+  if (is_on_host && is_known_packed(places) && known_equal(capacity, places.num_tokens())) {
+    return contiguous(x).values();
+  }
+  Tensor buffer =
+      zeros(with_size(x.values().sizes(), x.ragged_dim() - 1, capacity), x.dtype(), x.device());
+  copy_(JaggedTensor(buffer, places, x.ragged_dim()), x);
+  return buffer;
+}
+
+Tensor packed_rows(const Array& x, const Array& like) {
+  if (x.batch() == nullptr) return x.dense();
+  return placed_in_zeros(x.jagged(), like.jagged().ragged().packed(),
+                         packed_capacity(like.jagged()));
+}
+
+Tensor scattered_rows(const Shape& sizes, int64_t dim, const Array& ids, const Array& rows) {
+  const Tensor list = flatten(packed_rows(ids, ids));
+  const Tensor source = reshape(packed_rows(rows, ids), with_size(sizes, dim, list.size(0)));
+  return index_add(expand(zeros({}, rows.dtype(), rows.device()), sizes), dim, list, source);
+}
+
+}  // namespace jagged

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "jagged/batching.h"
+#include "jagged/copy.h"
+#include "jagged/factories.h"
+#include "jagged/reductions.h"
+#include "jagged/views.h"
+#include "src/core/op.h"
+#include "src/ops/array.h"
+
+// What gradient rules are given, and what they share. A rule runs once, while tracing. Whatever it
+// reads of the call is saved by the forward trace, so it takes sizes rather than tensors if it can.
+namespace jagged {
+
+// One recorded call on the way back. A batch's gradient has its nested int, and holes of its own.
+class Backward {
+ public:
+  // `cotangents` has the gradient of each result, or nothing where that is zero.
+  Backward(const Op& op, const Call& call, Values results, Values cotangents,
+           std::vector<bool> wanted)
+      : call(call),
+        results(std::move(results)),
+        op_(op),
+        cotangents_(std::move(cotangents)),
+        wanted_(std::move(wanted)),
+        gradients_(call.inputs.size()) {}
+
+  Array input(size_t index) const { return Array(call.inputs[index]); }
+  Array result(size_t index = 0) const { return Array(results[index]); }
+  bool has_cotangent(size_t index) const { return cotangents_[index].index() != 0; }
+  // Zeros where there is none.
+  Array cotangent(size_t index = 0) const;
+  bool wants(size_t index) const { return wanted_[index]; }
+
+  // Sets an input's gradient, summed over what the call broadcast and in the input's dtype.
+  void give(size_t index, const Array& gradient);
+  // The same, but it computes nothing for an input that needs no gradient.
+  void give(size_t index, const std::function<Array()>& gradient) {
+    if (wants(index)) give(index, gradient());
+  }
+  // The same call with other first inputs.
+  Values again(std::initializer_list<Array> first) const;
+
+  const Values& gradients() const { return gradients_; }
+
+  const Call call;
+  const Values results;
+
+ private:
+  const Op& op_;
+  Values cotangents_;
+  std::vector<bool> wanted_;
+  Values gradients_;
+};
+
+// The rule of an operation whose results do not change with its inputs' values.
+void no_gradient(Backward& backward);
+// The rule of a copy, a conversion or a broadcast.
+void pass_gradient(Backward& backward);
+// The rule of a view of some elements of the first input, as its first result.
+void part_gradient(Backward& backward);
+
+// Throws unless `found` is a tensor or batch of the type and on the device of `expected`.
+void check_same_type(std::string_view operation, std::string_view what, const Value& found,
+                     const Array& expected);
+void check_cotangent(size_t index, const Value& cotangent, const Array& result);
+
+// x, broadcast to the shape of `like`, of which it reads only that.
+Array stretched_to(const Array& x, const Array& like);
+// A read-only view of one zero, in the shape and dtype of `like`.
+Array zeros_as(const Array& like);
+
+// x under the nested int of `ragged`, whose lengths the caller knows to be x's.
+JaggedTensor with_lengths_of(const JaggedTensor& x, const Ragged& ragged);
+// A buffer of `capacity` tokens, with x's where `places` has them, and zeros elsewhere.
+Tensor placed_in_zeros(const JaggedTensor& x, const Ragged& places, const SymInt& capacity);
+// A Tensor as it is. Of a batch, the packed values at the capacity of `like`, which has the same
+// lengths; spare tokens are zeros.
+Tensor packed_rows(const Array& x, const Array& like);
+// Zeros of these sizes, to which each row of `rows` is added at its id in dimension `dim`. The ids'
+// dimensions stand there in `rows`.
+Tensor scattered_rows(const Shape& sizes, int64_t dim, const Array& ids, const Array& rows);
+
+}  // namespace jagged

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "src/trace/cached_trace.h"
+
+namespace jagged::tracing {
+
+// Takes what the forward trace saved off the end of its results, and keeps it for the backward one.
+std::shared_ptr<const detail::WayBack> keep_way_back(std::shared_ptr<const CachedTrace> trace,
+                                                     Values& results);
+
+}  // namespace jagged::tracing

@@ -1,0 +1,189 @@
+// The tuned backward kernels against the reference, and against themselves in other batches.
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/cpu/attention_backward/plan.h"
+#include "src/core/batch_arguments.h"
+#include "tests/support/attention.h"
+#include "tests/support/backends.h"
+#include "tests/table/items.h"
+
+namespace jagged::test {
+namespace {
+
+// A problem with cotangents for its output and log-sum-exp.
+struct BackwardProblem {
+  Problem forward;
+  AttentionResult cotangent;
+
+  static BackwardProblem of(const Problem& x, Random& random) {
+    const Ints lengths = ints(x.query.lengths());
+    return {x,
+            {random.normal(lengths, {x.query.size(2), x.value.size(3)}, x.query.dtype()),
+             random.normal(lengths, {x.query.size(2)})}};
+  }
+
+  // Of the query, the key and the value; then of the slopes and the sinks, if there are any.
+  Items run() const {
+    using Optional = std::optional<Tensor>;
+    const auto attend = [&](const JaggedTensor& query, const JaggedTensor& key,
+                            const JaggedTensor& value, const Optional& slopes,
+                            const Optional& sinks) {
+      Problem traced{query, key, value, forward.options};
+      traced.options.alibi_slopes = slopes;
+      traced.options.sinks = sinks;
+      return traced.run();
+    };
+    const auto [query, key, value, slopes, sinks] =
+        vjp(attend, forward.query, forward.key, forward.value, forward.options.alibi_slopes,
+            forward.options.sinks)
+            .second(cotangent);
+    Items gradients = {query, key, value};
+    for (const Optional& x : {slopes, sinks}) {
+      if (x) gradients.emplace_back(*x);
+    }
+    return gradients;
+  }
+
+  // Applies `change` to each batch.
+  template <class Change>
+  BackwardProblem with(const Change& change) const {
+    return {{change(forward.query), change(forward.key), change(forward.value), forward.options},
+            {change(cotangent.output), change(cotangent.lse)}};
+  }
+};
+
+// Sums of many terms of either sign: the error goes with the largest gradient, not with each.
+void expect_reference_gradients(const BackwardProblem& problem) {
+  BackwardProblem on_cpu = problem.with([](const JaggedTensor& x) { return to(x, Device::cpu()); });
+  for (auto* x : {&on_cpu.forward.options.alibi_slopes, &on_cpu.forward.options.sinks}) {
+    if (*x) *x = to(**x, Device::cpu());
+  }
+  const Items expected =
+      with_context({.threads = 2, .kernels = Kernels::reference}, [&] { return on_cpu.run(); });
+  const Items found = problem.run();
+  const DType dtype = problem.forward.query.dtype();
+  const float share = dtype == DType::float32 ? 1e-5F : dtype == DType::float16 ? 0x1p-9F : 0x1p-6F;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const Floats ours = floats(elements_of(found[i]));
+    const Floats theirs = floats(elements_of(expected[i]));
+    ASSERT_EQ(ours.size(), theirs.size());
+    // A slope's terms are weighed by distances, and cancel within each row.
+    const bool of_slopes = i == 3 && problem.forward.options.alibi_slopes;
+    float largest =
+        of_slopes ? static_cast<float>(std::ranges::max(ints(problem.forward.key.lengths()))) : 1;
+    for (const float x : theirs) largest = std::max(largest, std::abs(x));
+    for (size_t j = 0; j < ours.size(); ++j) {
+      if (ours[j] == theirs[j]) continue;
+      ASSERT_NEAR(ours[j], theirs[j], share * largest) << "gradient " << i << ", element " << j;
+    }
+  }
+}
+
+JAGGED_TEST_ON(tuned_backends(), TunedBackward);
+
+TEST_P(TunedBackward, MatchesTheReferenceOnRandomProblems) {
+  for (uint32_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed + (GetParam().portable ? 100 : 0));
+    const BackwardProblem problem = BackwardProblem::of(random_problem(random), random);
+    const bool scatter = random.one_in(2);
+    expect_reference_gradients(problem.with(
+        [&](const JaggedTensor& x) { return scatter ? random.scatter(x) : before_guard_page(x); }));
+  }
+}
+
+TEST_P(TunedBackward, MatchesTheReferenceAtEveryHeadSizeAndPastABlockOfRows) {
+  Random random(1);
+  for (const DType dtype : kFloatDTypes) {
+    for (const auto& [size, value_size] :
+         {std::pair{32, 32}, {64, 64}, {96, 128}, {256, 1}, {1, 256}}) {
+      SCOPED_TRACE(text(dtype) + " " + text(size));
+      const Ints keys = {85, 5};
+      expect_reference_gradients(
+          BackwardProblem::of({random.normal({size == 256 ? 100 : 35, 5}, {2, size}, dtype),
+                               random.normal(keys, {1, size}, dtype),
+                               random.normal(keys, {1, value_size}, dtype),
+                               {.causal = size != 256}},
+                              random));
+    }
+  }
+  const JaggedTensor x = random.normal(Ints{900}, {1, 16});
+  expect_reference_gradients(BackwardProblem::of({x, x, x, {.window = {200, 10}}}, random));
+}
+
+TEST_P(TunedBackward, BitsDependOnNeitherBatchNorThreadsNorLayout) {
+  for (uint32_t seed = 1000; seed < 1012 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const BackwardProblem problem = BackwardProblem::of(random_problem(random), random);
+    const Items together = problem.run();
+    for (int64_t i = 0; i < problem.forward.query.size(0); ++i) {
+      const auto only = [&](const JaggedTensor& x) { return slice(x, 0, i, i + 1); };
+      const Items alone =
+          problem.with([&](const JaggedTensor& x) { return random.scatter(only(x)); }).run();
+      for (int j = 0; j < 3; ++j)
+        EXPECT_TRUE(same_bits(alone[j].batch(), only(together[j].batch())));
+    }
+  }
+}
+
+TEST_P(TunedBackward, NanStaysInItsSequence) {
+  Random random(1);
+  const auto batch = [&] { return random.normal({9, 90, 3}, {2, 16}); };
+  const BackwardProblem problem =
+      BackwardProblem::of({batch(), batch(), batch(), {.causal = true}}, random);
+  const Items clean = problem.run();
+  copy_(problem.forward.key[1][0], full({}, NAN));
+  const Items poisoned = problem.run();
+  for (int i = 0; i < 3; ++i) {
+    EXPECT_THAT(floats(poisoned[i].batch()[1]), testing::Contains(testing::IsNan()));
+    EXPECT_TRUE(
+        same_bits(slice(poisoned[i].batch(), 0, 0, {}, 2), slice(clean[i].batch(), 0, 0, {}, 2)));
+  }
+}
+
+TEST(BackwardResources, AHeadThatThreadsShareHasTheSameBits) {
+  Random random(1);
+  const JaggedTensor key = random.normal(Ints{700}, {1, 24});
+  for (const bool causal : {false, true}) {
+    const BackwardProblem problem = BackwardProblem::of(
+        {random.normal(Ints{450}, {3, 24}),
+         key,
+         key,
+         {.causal = causal, .window = {.left = 300}, .alibi_slopes = tensor({0.1F, 0.01F, 0.0F})}},
+        random);
+    EXPECT_TRUE(are_close(with_context({.threads = 5}, [&] { return problem.run(); }),
+                          with_context({}, [&] { return problem.run(); }), 0));
+  }
+}
+
+TEST(BackwardResources, OneLongSequenceOfOneHeadFeedsSixteenThreads) {
+  const JaggedTensor x = from_dense(expand(zeros({64}), {1, 8192, 1, 64}));
+  const kernels::cpu::BackwardPlan plan({.query_lengths = lengths_of(x),
+                                         .key_lengths = lengths_of(x),
+                                         .query = tokens(x),
+                                         .key = tokens(x),
+                                         .value = tokens(x),
+                                         .output = {},
+                                         .visibility = {}},
+                                        16, std::pmr::new_delete_resource());
+  EXPECT_GE(plan.tasks.size(), 128);
+  EXPECT_LE(plan.most_keys, 128);
+}
+
+TEST(BackwardResources, MemoryIsLinearInTheLength) {
+  const auto peak = [](int64_t length) {
+    Random random(1);
+    const JaggedTensor x = random.normal(Ints{length}, {1, 16});
+    const BackwardProblem problem = BackwardProblem::of({x, x, x}, random);
+    Context context;
+    const ContextScope scope(context);
+    problem.run();
+    return context.counters().peak_bytes_in_use;
+  };
+  EXPECT_LT(peak(2000), 4 * peak(500));
+}
+
+}  // namespace
+}  // namespace jagged::test

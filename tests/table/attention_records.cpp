@@ -1,0 +1,47 @@
+// tests/kernels holds the kernels to the reference; these check the rules around them.
+#include "tests/table/record.h"
+
+namespace jagged::test {
+namespace {
+
+// The keys are few, so that the table's longest sequences stay cheap.
+Items query_key_value(Sampler& draw) {
+  const int64_t size = draw.width % 9 + 1;
+  const JaggedTensor both = draw.other_batch({2, size + 3});
+  return {draw.batch({4, size}), clone(slice(both, 3, 3)), clone(slice(both, 3, 0, 3))};
+}
+
+const Records kAttentionRecords = {
+    {.name = "attention",
+     .dtypes = {DType::float32},
+     .sample = query_key_value,
+     .run = [](const Items& in) -> Items {
+       const auto first = [&](int i) { return transpose(in[i].batch(), 1, 2); };
+       return {scaled_dot_product_attention(first(0), first(1), first(2), {.causal = true})};
+     },
+     .tolerance = 1e-5},
+    {.name = "attention_with_options_and_merging",
+     .dtypes = {DType::float32},
+     .sample =
+         [](Sampler& draw) {
+           Items items = query_key_value(draw);
+           items.insert(items.end(), {draw.uniform(draw.weight({4}), 0, 0.5), draw.weight({4})});
+           return items;
+         },
+     .run = [](const Items& in) -> Items {
+       const auto attend = [&](AttentionOptions options) {
+         options.alignment = Alignment::top_left;
+         options.window.left = 2;
+         return scaled_dot_product_attention_with_lse(in[0].batch(), in[1].batch(), in[2].batch(),
+                                                      options);
+       };
+       const AttentionResult merged =
+           merge_attention(attend({.scale = 0.7, .softcap = 2, .sinks = in[4].dense()}),
+                           attend({.causal = true, .alibi_slopes = in[3].dense()}));
+       return {merged.output, merged.lse};
+     },
+     .tolerance = 1e-5},
+};
+
+}  // namespace
+}  // namespace jagged::test
