@@ -5,6 +5,10 @@ or a PyTorch tensor is used in place, through DLPack.
 """
 
 from jagged._core import *  # noqa: F403
+from jagged._gradients import Pullback as Pullback
+from jagged._gradients import ValueAndGrad as ValueAndGrad
+from jagged._gradients import value_and_grad as value_and_grad
+from jagged._gradients import vjp as vjp
 from jagged._torch_nested import from_torch_nested as from_torch_nested
 from jagged._torch_nested import to_torch_nested as to_torch_nested
 from jagged._tracing import Operation as Operation

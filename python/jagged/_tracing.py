@@ -28,14 +28,16 @@ class _Call:
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         self.leaves: list[Any] = []
+        # Which leaves get a gradient, and whether it is that of the first result alone.
+        self.differentiation: tuple[list[bool], bool] | None = None
         self._function = function
         self._given = args, kwargs
         try:
-            self._model = cast(Any, take_apart(self._given, "arguments", self.leaves, []))
+            self.model = cast(Any, take_apart(self._given, "arguments", self.leaves, []))
         except (TypeError, ValueError):
             self.names()  # Slower, but raises the same with the parameter's name.
             raise
-        self.structure = repr(self._model if kwargs else self._model[0])
+        self.structure = repr(self.model if kwargs else self.model[0])
 
     def names(self) -> list[str]:
         args, kwargs = self._given
@@ -52,7 +54,7 @@ class _Call:
         return names
 
     def run(self, symbolic: list[Any]) -> tuple[list[Any], Any]:
-        args, kwargs = cast(Any, put_together(self._model, iter(symbolic)))
+        args, kwargs = cast(Any, put_together(self.model, iter(symbolic)))
         leaves: list[Any] = []
         model = take_apart(self._function(*args, **kwargs), "the result", leaves, [])
         return [_writable(leaf) for leaf in leaves], model
@@ -103,7 +105,7 @@ class Program(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if _core.is_tracing():
             return self._function(*args, **kwargs)
-        leaves, model = self._cache.run(_Call(self._function, args, kwargs))
+        leaves, model, _ = self._cache.run(_Call(self._function, args, kwargs))
         return cast(R, put_together(model, iter(leaves)))
 
     def stats(self) -> ProgramStats:
@@ -123,13 +125,15 @@ def compile(
 
 ResultType = tuple[DType, Sequence[Any]]
 Kernel = Callable[[Sequence[Any], Sequence[Any]], object]
+GradientRule = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Sequence[Any]]
 
 
 class Operation:
     """An operation of your own. It runs at once, or is recorded in a trace.
 
     shape_rule(*inputs) gives (dtype, shape), or a list of those for a tuple of results. A kernel
-    takes the list of inputs and the list of results, which it fills.
+    takes the list of inputs and the list of results, which it fills. gradient(inputs, results,
+    cotangents) is traced, and gives a list with each input's gradient, or None for zero.
     """
 
     def __init__(
@@ -139,6 +143,7 @@ class Operation:
         *,
         cpu: Kernel | None = None,
         cuda: Kernel | None = None,
+        gradient: GradientRule | None = None,
     ) -> None:
         def rule(inputs: Sequence[Any]) -> list[ResultType]:
             declared = shape_rule(*inputs)
@@ -151,7 +156,15 @@ class Operation:
 
             return run if kernel is not None else None
 
-        self._operation = _core._Operation(name, rule, without_result(cpu), without_result(cuda))
+        def gradients(*call: Sequence[Any]) -> list[Any]:
+            found: object = cast(GradientRule, gradient)(*call)
+            if not isinstance(found, list | tuple):
+                raise TypeError(f"{name}: a gradient rule returns a list, with one for each input")
+            return [as_value(x) for x in found]
+
+        self._operation = _core._Operation(
+            name, rule, without_result(cpu), without_result(cuda), gradients if gradient else None
+        )
 
     def __call__(self, *inputs: object) -> Any:  # noqa: ANN401 (the shape rule decides)
         results = self._operation([cast(Any, as_value(x)) for x in inputs])

@@ -5,7 +5,15 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from jagged._core import InvalidArgument, JaggedTensor, PagedKV, Ragged, SymInt, Tensor
+from jagged._core import (
+    AttentionResult,
+    InvalidArgument,
+    JaggedTensor,
+    PagedKV,
+    Ragged,
+    SymInt,
+    Tensor,
+)
 
 if TYPE_CHECKING:
     from jagged._core import TensorLike
@@ -25,12 +33,20 @@ _HOLE = _Hole()
 
 
 class _PagedFields(NamedTuple):
-    """Stands where a PagedKV was, since that cannot hold holes."""
-
     keys: object
     values: object
     page_table: object
     lengths: object
+
+
+class _AttentionFields(NamedTuple):
+    output: object
+    lse: object
+
+
+# The library's own records cannot hold holes, so these stand in for them.
+_STAND_INS: dict[type, Any] = {PagedKV: _PagedFields, AttentionResult: _AttentionFields}
+_RECORDS = {stand_in: record for record, stand_in in _STAND_INS.items()}
 
 
 def as_value(x: object) -> object:
@@ -49,23 +65,25 @@ def _is_numpy_scalar(x: object) -> bool:
     return numpy is not None and isinstance(x, numpy.generic)
 
 
-def _map(tree: object, on_leaf: Callable[[object, str], object], name: str) -> object:
+def _map(
+    tree: object, on_leaf: Callable[[object, str], object], name: str, as_gradient: bool = False
+) -> object:
     if _is_numpy_scalar(tree):
         tree = cast(Any, tree).item()
     if isinstance(tree, _SETTINGS):
-        return tree
-    if isinstance(tree, PagedKV):
-        return _PagedFields(
-            *(on_leaf(getattr(tree, f), f"{name}.{f}") for f in _PagedFields._fields)
-        )
-    if isinstance(tree, _PagedFields):
-        return PagedKV(*(cast(Any, on_leaf(hole, name)) for hole in tree))
+        return None if as_gradient else tree
+    if stand_in := _STAND_INS.get(type(tree)):
+        return stand_in(*(on_leaf(getattr(tree, f), f"{name}.{f}") for f in stand_in._fields))
+    if (record := _RECORDS.get(type(tree))) and not as_gradient:
+        return record(*(on_leaf(hole, name) for hole in cast(Any, tree)))
     if type(tree) is dict:
         if not all(map(_is_key, tree)):
             raise TypeError(f"the keys of {name} must be numbers, strings or tuples of them")
-        return {key: _map(part, on_leaf, f"{name}[{key!r}]") for key, part in tree.items()}
+        return {
+            key: _map(part, on_leaf, f"{name}[{key!r}]", as_gradient) for key, part in tree.items()
+        }
     if isinstance(tree, list | tuple) and (type(tree) in (list, tuple) or hasattr(tree, "_make")):
-        parts = (_map(part, on_leaf, f"{name}[{i}]") for i, part in enumerate(tree))
+        parts = (_map(part, on_leaf, f"{name}[{i}]", as_gradient) for i, part in enumerate(tree))
         return getattr(tree, "_make", type(tree))(parts)
     return on_leaf(tree, name)
 
@@ -94,3 +112,32 @@ def take_apart(tree: object, name: str, leaves: list[object], names: list[str]) 
 
 def put_together(model: object, leaves: Iterator[object]) -> object:
     return _map(model, lambda _hole, _path: next(leaves), "")
+
+
+def count_leaves(model: object) -> int:
+    holes: list[object] = []
+    _map(model, lambda hole, _path: holes.append(hole), "", as_gradient=True)
+    return len(holes)
+
+
+def put_gradients_together(model: object, gradients: Iterator[object]) -> object:
+    """Settings have no gradient, and become None."""
+    return _map(model, lambda _hole, _path: next(gradients), "", as_gradient=True)
+
+
+def leaves_like(model: object, tree: object, name: str) -> Iterator[object]:
+    """What `tree` has in the place of each of the model's holes. None stands for all below it."""
+    if isinstance(tree, AttentionResult):
+        tree = tree.output, tree.lse
+    if model is _HOLE:
+        yield as_value(cast(Any, tree).item() if _is_numpy_scalar(tree) else tree)
+    elif tree is None or not isinstance(model, dict | list | tuple):
+        yield from [None] * count_leaves(model)
+    elif isinstance(model, dict) and isinstance(tree, dict) and model.keys() == tree.keys():
+        for key, part in model.items():
+            yield from leaves_like(part, tree[key], f"{name}[{key!r}]")
+    elif not isinstance(model, dict) and isinstance(tree, list | tuple) and len(model) == len(tree):
+        for i, part in enumerate(model):
+            yield from leaves_like(part, tree[i], f"{name}[{i}]")
+    else:
+        raise InvalidArgument(f"pullback: {name} must have the result's structure, {model!r}")

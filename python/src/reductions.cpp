@@ -65,9 +65,29 @@ void bind_normalization(nb::module_& m) {
       "The logarithm of softmax, without its underflow.");
 }
 
+template <class Loss>
+void def_loss(nb::module_& m, const char* name, Loss loss, const char* doc) {
+  const auto def = [&](auto function) {
+    m.def(name, function, "logits"_a, "labels"_a, nb::kw_only(),
+          "ignore_index"_a = CrossEntropyOptions().ignore_index, WithoutGil(), doc);
+  };
+  def([=](const JaggedTensor& logits, const JaggedTensor& labels, int64_t ignored) {
+    return loss(logits, labels, CrossEntropyOptions{ignored});
+  });
+  def([=](const TensorLike& logits, const TensorLike& labels, int64_t ignored) {
+    return loss(*logits, *labels, CrossEntropyOptions{ignored});
+  });
+}
+
 }  // namespace
 
 void bind_reductions(nb::module_& m) {
+  def_loss(
+      m, "cross_entropy", [](const auto&... a) { return cross_entropy(a...); },
+      "The mean of -log_softmax(logits)[label] over the tokens that are not ignored.");
+  def_loss(
+      m, "cross_entropy_per_token", [](const auto&... a) { return cross_entropy_per_token(a...); },
+      "Each token's loss, which is 0 if it is ignored.");
   bind_normalization(m);
   def_reduction(
       m, "sum", [](const auto&... a) { return sum(a...); },

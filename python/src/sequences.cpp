@@ -104,6 +104,13 @@ void bind_batching(nb::module_& m) {
         return index_select(*x, dim, *indices);
       },
       "x"_a, "dim"_a, "indices"_a, WithoutGil());
+  m.def(
+      "index_add",
+      [](const TensorLike& x, int64_t dim, const IndicesLike& indices, const TensorLike& source) {
+        return index_add(*x, dim, *indices, *source);
+      },
+      "x"_a, "dim"_a, "indices"_a, "source"_a, WithoutGil(),
+      "A copy of x to whose index indices[i] of dim is added the source's index i.");
   m.def("cat", nb::overload_cast<const std::vector<JaggedTensor>&, int64_t>(&cat), "parts"_a,
         "dim"_a = 0, WithoutGil(), "Joins batches, each of their sequences, or their features.");
   m.def(

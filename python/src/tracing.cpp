@@ -3,6 +3,7 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 
 #include "bindings.h"
 
@@ -17,6 +18,9 @@ class PythonCall final : public detail::Traceable {
   explicit PythonCall(nb::handle call) : call_(call) {
     leaves = nb::cast<Values>(call.attr("leaves"));
     structure = nb::cast<std::string>(call.attr("structure"));
+    if (const nb::object asked = call.attr("differentiation"); !asked.is_none()) {
+      differentiation = {nb::cast<std::vector<bool>>(asked[0]), nb::cast<bool>(asked[1])};
+    }
   }
 
   std::vector<std::string> names() const override {
@@ -134,7 +138,17 @@ void bind_trace(nb::module_& module) {
   module.def("is_tracing", &is_tracing);
 }
 
+struct HeldWayBack {
+  std::shared_ptr<const detail::WayBack> held;
+};
+
 void bind_cache(nb::module_& module) {
+  nb::class_<HeldWayBack>(module, "_WayBack")
+      .def(
+          "run",
+          [](const HeldWayBack& x, const Values& cotangents) { return x.held->run(cotangents); },
+          "cotangents"_a, WithoutGil())
+      .def("saved", [](const HeldWayBack& x) { return x.held->saved(); });
   nb::class_<GraphCapacity>(module, "GraphCapacity")
       .def(nb::init<int64_t, int64_t, std::optional<int64_t>>(), nb::kw_only(), "tokens"_a,
            "sequences"_a, "length_bound"_a = nb::none());
@@ -156,7 +170,9 @@ void bind_cache(nb::module_& module) {
              detail::Returned returned =
                  with_call(call, [&](const PythonCall& x) { return cache.run(x); });
              auto* model = static_cast<PyObject*>(const_cast<void*>(returned.model.get()));
-             return std::pair(std::move(returned.leaves), nb::borrow(model));
+             std::optional<HeldWayBack> way_back;
+             if (returned.way_back) way_back = {std::move(returned.way_back)};
+             return std::tuple(std::move(returned.leaves), nb::borrow(model), std::move(way_back));
            })
       .def("stats", &TraceCache::stats)
       .def("traces", &TraceCache::traces);
@@ -165,19 +181,21 @@ void bind_cache(nb::module_& module) {
 void bind_operation(nb::module_& module) {
   using Rule = std::function<std::vector<std::pair<DType, Shape>>(const Values&)>;
   using Kernel = std::optional<OperationDefinition::Kernel>;
+  using Gradient = std::optional<decltype(OperationDefinition::gradient)>;
   nb::class_<Operation>(module, "_Operation")
       .def(
           "__init__",
           [](Operation* self, const std::string& name, const Rule& rule, const Kernel& cpu,
-             const Kernel& cuda) {
+             const Kernel& cuda, const Gradient& gradient) {
             const auto shape_rule = [rule](const Values& inputs) {
               std::vector<ResultType> types;
               for (auto& [dtype, sizes] : rule(inputs)) types.push_back({dtype, std::move(sizes)});
               return types;
             };
-            new (self) Operation({name, shape_rule, cpu.value_or(nullptr), cuda.value_or(nullptr)});
+            new (self) Operation({name, shape_rule, cpu.value_or(nullptr), cuda.value_or(nullptr),
+                                  gradient.value_or(nullptr)});
           },
-          "name"_a, "shape_rule"_a, "cpu"_a.none(), "cuda"_a.none())
+          "name"_a, "shape_rule"_a, "cpu"_a.none(), "cuda"_a.none(), "gradient"_a.none())
       .def("__call__", &Operation::operator(), "inputs"_a, WithoutGil());
 }
 
@@ -189,6 +207,9 @@ void bind_tracing(nb::module_& module) {
   bind_trace(module);
   bind_cache(module);
   bind_operation(module);
+  def_for_both<>(
+      module, "stop_gradient", [](const auto& x) { return stop_gradient(x); },
+      "x, through which no gradient flows.");
   module.def(
       "shape_only",
       [](const Shape& sizes, DType dtype, const OptionalDevice& device) {

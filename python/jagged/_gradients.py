@@ -1,0 +1,157 @@
+"""vjp and value_and_grad, called as in JAX."""
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from jagged import _core
+from jagged._core import DType, InvalidArgument, JaggedTensor, ProgramStats, Tensor, Trace
+from jagged._tracing import Program, _Call
+from jagged._tree import count_leaves, leaves_like, put_gradients_together, put_together
+
+Function = Callable[..., Any]
+
+_FLOATS = (DType.float32, DType.float16, DType.bfloat16)
+_CACHES: "weakref.WeakKeyDictionary[Function, _core._TraceCache]" = weakref.WeakKeyDictionary()
+
+
+def _holds_floats(leaf: object) -> bool:
+    return isinstance(leaf, Tensor | JaggedTensor) and leaf.dtype in _FLOATS
+
+
+def _program_of(function: Function) -> "Program[..., Any]":
+    return function if isinstance(function, Program) else Program(function)
+
+
+class _DifferentiatedCall(_Call):
+    """Takes the gradients of the arguments at the indices in `chosen`."""
+
+    def __init__(
+        self,
+        function: Function,
+        given: tuple[tuple[Any, ...], dict[str, Any]],
+        chosen: Sequence[int],
+        *,
+        of_loss: bool,
+        has_aux: bool,
+    ) -> None:
+        super().__init__(function, *given)
+        self._name = "value_and_grad" if of_loss else "vjp"
+        self._of_loss = of_loss
+        self._has_aux = has_aux
+        self.structure += " with aux" * has_aux
+        wanted = [i in chosen for i, x in enumerate(self.model[0]) for _ in range(count_leaves(x))]
+        self.differentiation = wanted + [False] * count_leaves(self.model[1]), of_loss
+
+    def run(self, symbolic: list[Any]) -> tuple[list[Any], Any]:
+        leaves, model = super().run(symbolic)
+        if self._has_aux and not (isinstance(model, tuple | list) and len(model) == 2):
+            raise TypeError(f"{self._name}: with has_aux, the function must return a pair")
+        main = model[0] if self._has_aux else model
+        count = count_leaves(main)
+        if self._of_loss and (count != 1 or isinstance(main, tuple | list | dict)):
+            raise TypeError(
+                f"value_and_grad: the loss must be one tensor, not {main!r}; "
+                "to return more, give (loss, the rest) and pass has_aux=True"
+            )
+        aux = [_core.stop_gradient(x) if _holds_floats(x) else x for x in leaves[count:]]
+        return leaves[:count] + aux, model
+
+
+class Pullback:
+    """The way back through one call. It may be taken many times, while the arguments are unchanged."""
+
+    def __init__(
+        self, way_back: _core._WayBack, arguments: object, model: object, leaves: Sequence[Any]
+    ) -> None:
+        self._way_back = way_back
+        self._arguments = arguments
+        self._model = model
+        # Not the results themselves, which the caller may want to free.
+        self._types = [(x.dtype, x.device) if _holds_floats(x) else None for x in leaves]
+
+    def __call__(self, cotangent: object) -> tuple[Any, ...]:
+        """Each argument's gradient, given the result's. None stands for zero, and for no gradient."""
+        leaves: list[Any] = [None] * len(self._types)
+        for i, x in enumerate(leaves_like(self._model, cotangent, "the cotangent")):
+            if (kind := self._types[i]) is None:
+                continue
+            if not isinstance(x, Tensor | JaggedTensor | int | float | None):
+                raise TypeError(f"pullback: the cotangent of result {i} is a {type(x).__name__}")
+            leaves[i] = _core.full((), x, *kind) if isinstance(x, int | float) else x
+        gradients = iter(self._way_back.run(leaves))
+        return cast(tuple[Any, ...], put_gradients_together(self._arguments, gradients))
+
+    def saved(self) -> list[Any]:
+        """The tensors, Raggeds and integers that the forward trace kept for the backward one."""
+        return self._way_back.saved()
+
+
+def _cache_of(function: Function) -> _core._TraceCache:
+    cache = _program_of(function)._cache
+    try:
+        return cache if isinstance(function, Program) else _CACHES.setdefault(function, cache)
+    except TypeError:  # It takes no weak reference, so its traces would never be freed.
+        return cache
+
+
+def vjp(function: Function, /, *args: object, has_aux: bool = False) -> tuple[Any, ...]:
+    """Gives (result, pullback), or (result, pullback, aux) if the function returns (result, aux).
+
+    The traces last as long as the function, and what it captures is constant, as with compile.
+    """
+    inner = function._function if isinstance(function, Program) else function
+    call = _DifferentiatedCall(inner, (args, {}), range(len(args)), of_loss=False, has_aux=has_aux)
+    leaves, model, way_back = cast(Any, _cache_of(function).run(call))
+    result = cast(Any, put_together(model, iter(leaves)))
+    pullback = Pullback(way_back, call.model[0], model[0] if has_aux else model, leaves)
+    return (result[0], pullback, result[1]) if has_aux else (result, pullback)
+
+
+class ValueAndGrad:
+    """A program that also gives the gradients of its loss."""
+
+    def __init__(self, function: Function, argnums: int | Sequence[int], has_aux: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._program = _program_of(function)
+        self._argnums = argnums
+        self._has_aux = has_aux
+
+    def _chosen(self, args: tuple[Any, ...]) -> list[int]:
+        chosen = [self._argnums] if isinstance(self._argnums, int) else self._argnums
+        for i in chosen:
+            if not -len(args) <= i < len(args):
+                raise InvalidArgument(
+                    f"value_and_grad: argnums names argument {i}, but {len(args)} came by position"
+                )
+            if isinstance(args[i], int | float):
+                raise TypeError(
+                    f"value_and_grad: argument {i} is a plain number; pass it as a float tensor"
+                )
+        return [i % len(args) for i in chosen]
+
+    def __call__(self, *args: object, **kwargs: object) -> tuple[Any, Any]:
+        chosen = self._chosen(args)
+        call = _DifferentiatedCall(
+            self._program._function, (args, kwargs), chosen, of_loss=True, has_aux=self._has_aux
+        )
+        leaves, model, way_back = cast(Any, self._program._cache.run(call))
+        found = cast(Any, put_gradients_together(call.model[0], iter(way_back.run([]))))
+        gradients = tuple(found[i] for i in chosen)
+        result = put_together(model, iter(leaves))
+        return result, gradients[0] if isinstance(self._argnums, int) else gradients
+
+    def stats(self) -> ProgramStats:
+        return self._program.stats()
+
+    def traces(self) -> list[Trace]:
+        """Each forward trace in the cache, followed by its backward one."""
+        return self._program.traces()
+
+
+def value_and_grad(
+    function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> ValueAndGrad:
+    """For a function that returns a float tensor without dimensions, or with has_aux (that, aux)."""
+    return ValueAndGrad(function, argnums, has_aux)
