@@ -2,7 +2,11 @@
 
 #include <jagged/jagged.h>
 
+#include <array>
 #include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "common/linear.h"
@@ -11,6 +15,20 @@
 namespace decoder {
 
 using common::Linear;
+
+// A low-rank change of a weight [N, K]: its two factors, [rank, K] and then [N, rank].
+using Adapter = std::pair<jagged::Tensor, jagged::Tensor>;
+// By the names of their projections.
+using Adapters = std::map<std::string, Adapter>;
+
+struct Projection {
+  // As in the checkpoint. Those that share an input are one, such as "...q_proj+k_proj+v_proj".
+  std::string name;
+  Linear frozen;
+  std::optional<Adapter> adapter = {};
+
+  jagged::JaggedTensor operator()(const jagged::JaggedTensor& x) const;
+};
 
 struct RmsNorm {
   jagged::Tensor weight;
@@ -31,17 +49,18 @@ struct Attention {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   jagged::Window window;
-  Linear query_key_value;
-  Linear output;
+  Projection query_key_value;
+  Projection output;
 
-  // Appends x's keys and values to `kv`, and attends to all that it then holds.
+  // Appends x's keys and values to `kv`, and attends to all that it then holds. Without one, x
+  // attends to itself.
   jagged::JaggedTensor operator()(const jagged::JaggedTensor& x, const Rotation& rotation,
-                                  const jagged::PagedKV& kv) const;
+                                  const std::optional<jagged::PagedKV>& kv) const;
 };
 
 struct FeedForward {
-  Linear gate_up;
-  Linear down;
+  Projection gate_up;
+  Projection down;
 
   jagged::JaggedTensor operator()(const jagged::JaggedTensor& x) const;
 };
@@ -51,6 +70,11 @@ struct Layer {
   Attention attention;
   RmsNorm feed_forward_norm;
   FeedForward feed_forward;
+
+  std::array<Projection*, 4> projections() {
+    return {&attention.query_key_value, &attention.output, &feed_forward.gate_up,
+            &feed_forward.down};
+  }
 };
 
 // The next tokens of some sequences: whole prompts, chunks and single tokens in any mix.
@@ -75,8 +99,16 @@ struct Model {
 
   // From token ids [B, j] to the last hidden states. `kv` has all layers, and room for the ids.
   // `whole_lengths`, [B], counts the chunks still to come too, and chooses LongRoPE's factors.
-  jagged::JaggedTensor operator()(const jagged::JaggedTensor& ids, const jagged::PagedKV& kv,
+  jagged::JaggedTensor operator()(const jagged::JaggedTensor& ids,
+                                  const std::optional<jagged::PagedKV>& kv,
                                   const jagged::Tensor& whole_lengths) const;
+  // For whole sequences, without a cache.
+  jagged::JaggedTensor operator()(const jagged::JaggedTensor& ids) const {
+    return (*this)(ids, std::nullopt, ids.lengths());
+  }
+
+  // A model that shares this one's weights. Throws if an adapter names no projection.
+  Model with(const Adapters& adapters) const;
 };
 
 }  // namespace decoder

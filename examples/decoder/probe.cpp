@@ -1,4 +1,4 @@
-// jagged-decoder-probe: gives every token's logits, so that Python can compare them with others.
+// jagged-decoder-probe: gives logits or gradients, so that Python can compare them with others.
 
 #include <jagged/jagged.h>
 
@@ -9,15 +9,19 @@
 
 #include "decoder/model.h"
 #include "decoder/prompts.h"
+#include "decoder/trainer.h"
 
 namespace decoder {
 namespace {
 
 using jagged::JaggedTensor;
 
-constexpr char kUsage[] = R"(Usage: jagged-decoder-probe DIR OUT CHUNK PROMPTS...
-Runs each file of prompts as a batch, CHUNK tokens of each prompt at a time. Writes their logits to
-OUT as the tensors 0, 1, ..., and prints the number of traces that this took.
+constexpr char kUsage[] = R"(Usage: jagged-decoder-probe logits DIR OUT CHUNK PROMPTS...
+       jagged-decoder-probe train DIR OUT RANK PROMPTS...
+Each file of prompts is a batch. Writes tensors to OUT, and prints the number of traces it took.
+  logits  runs CHUNK tokens of each prompt at a time, and writes the logits as 0, 1, ...
+  train   takes a step of 0.1 for each batch. Writes the first adapters as initial/NAME/A and B,
+          and each step's results as 0/loss, 0/NAME/A, ...
 )";
 
 template <class Program>
@@ -41,24 +45,52 @@ JaggedTensor logits_of(const Model& model, const Program& program,
   return cat(chunks, 1);
 }
 
-int run(const std::vector<std::string>& words) {
-  if (words.size() < 4 || std::stoll(words[2]) < 1) {
-    std::cerr << kUsage;
-    return 2;
-  }
-  const Model model = Model::load(words[0]);
+using Batches = std::vector<std::vector<TokenIds>>;
+using Results = std::vector<jagged::NamedTensor>;
+
+size_t probe_logits(const Model& model, const Batches& batches, int64_t chunk, Results& results) {
   const auto program = jagged::compile(
       [&](const JaggedTensor& ids, const jagged::PagedKV& kv, const jagged::Tensor& whole_lengths) {
         return model.head(model(ids, kv, whole_lengths));
       });
-  std::vector<jagged::NamedTensor> results;
-  for (size_t i = 3; i < words.size(); ++i) {
-    const std::vector<TokenIds> prompts = read_prompts(words[i], model.config);
-    results.push_back({std::to_string(results.size()),
-                       logits_of(model, program, prompts, std::stoll(words[2])).values()});
+  for (const auto& prompts : batches) {
+    results.push_back(
+        {std::to_string(results.size()), logits_of(model, program, prompts, chunk).values()});
   }
-  jagged::save_safetensors(words[1], results);
-  std::cout << program.stats().traces << '\n';
+  return program.traces().size();
+}
+
+size_t probe_training(const Model& model, const Batches& batches, int64_t rank, Results& results) {
+  const auto keep = [&](const std::string& prefix, const Adapters& adapters) {
+    for (const auto& [name, adapter] : adapters) {
+      results.push_back({prefix + name + "/A", adapter.first});
+      results.push_back({prefix + name + "/B", adapter.second});
+    }
+  };
+  Trainer trainer(model, initial_adapters(model, rank), 0.1);
+  keep("initial/", trainer.adapters());
+  for (size_t i = 0; i < batches.size(); ++i) {
+    const Trainer::Outcome outcome = trainer.step(batches[i]);
+    results.push_back({std::to_string(i) + "/loss", outcome.loss});
+    keep(std::to_string(i) + '/', outcome.gradients);
+  }
+  return trainer.traces().size();
+}
+
+int run(const std::vector<std::string>& words) {
+  if (words.size() < 5 || (words[0] != "logits" && words[0] != "train") ||
+      std::stoll(words[3]) < 1) {
+    std::cerr << kUsage;
+    return 2;
+  }
+  const Model model = Model::load(words[1]);
+  Batches batches;
+  for (size_t i = 4; i < words.size(); ++i) batches.push_back(read_prompts(words[i], model.config));
+  Results results;
+  const auto probe = words[0] == "logits" ? probe_logits : probe_training;
+  const size_t traces = probe(model, batches, std::stoll(words[3]), results);
+  jagged::save_safetensors(words[2], results);
+  std::cout << traces << '\n';
   return 0;
 }
 

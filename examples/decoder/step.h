@@ -9,6 +9,14 @@ namespace decoder {
 
 using TokenIds = std::vector<int32_t>;
 
+// A copy on the current device.
+template <class T>
+jagged::Tensor on_device(const std::vector<T>& list) {
+  const jagged::Tensor borrowed = jagged::Tensor::borrow(list, {list.size()});
+  return jagged::current_device().is_cuda() ? to(borrowed, jagged::current_device())
+                                            : clone(borrowed);
+}
+
 // Gathers the arguments of one call of a Model.
 class Step {
  public:
@@ -28,11 +36,6 @@ class Step {
   }
 
  private:
-  template <class T>
-  static jagged::Tensor on_device(const std::vector<T>& list) {
-    return to(jagged::Tensor::borrow(list, {list.size()}), jagged::current_device());
-  }
-
   std::vector<int64_t> sequences_;
   std::vector<int64_t> counts_;
   std::vector<int64_t> whole_lengths_;

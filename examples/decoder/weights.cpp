@@ -10,6 +10,7 @@
 
 #include "common/model_files.h"
 #include "decoder/model.h"
+#include "decoder/step.h"
 
 namespace decoder {
 namespace {
@@ -77,7 +78,7 @@ class Weights {
             linear(prefix, {{"down_proj", config_.hidden_size}}, inner, config_.has_mlp_bias)};
   }
 
-  Linear linear(const std::string& prefix, const Parts& parts, int64_t inputs, bool has_bias) {
+  Projection linear(const std::string& prefix, const Parts& parts, int64_t inputs, bool has_bias) {
     std::vector<Tensor> weights;
     std::vector<Tensor> biases;
     std::string name;
@@ -89,8 +90,9 @@ class Weights {
     const auto stacked = [&](const std::vector<Tensor>& pieces, const std::string& kind) {
       return pieces.size() == 1 ? pieces[0] : with_name(jagged::cat(pieces), name + kind);
     };
-    return {pack_weight(stacked(weights, ".weight")),
-            has_bias ? std::optional(stacked(biases, ".bias")) : std::nullopt};
+    return {name,
+            {pack_weight(stacked(weights, ".weight")),
+             has_bias ? std::optional(stacked(biases, ".bias")) : std::nullopt}};
   }
 
   // The CPU widens 16-bit weights as it reads them, exactly. cuBLAS takes one dtype.
@@ -113,7 +115,7 @@ class Weights {
 };
 
 Tensor frequencies_on_device(const std::vector<float>& list, const std::string& name) {
-  return with_name(to(clone(Tensor::borrow(list, {list.size()})), jagged::current_device()), name);
+  return with_name(on_device(list), name);
 }
 
 }  // namespace

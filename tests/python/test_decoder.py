@@ -64,7 +64,10 @@ def write_prompts(path, prompts):
 
 def assert_same_logits(model, folder, batches, chunk):
     files = [write_prompts(folder / f"{i}.txt", prompts) for i, prompts in enumerate(batches)]
-    assert run("jagged-decoder-probe", folder, folder / "out.safetensors", chunk, *files) == "1\n"
+    assert (
+        run("jagged-decoder-probe", "logits", folder, folder / "out.safetensors", chunk, *files)
+        == "1\n"
+    )
     logits = load_file(folder / "out.safetensors")
     for i, prompts in enumerate(batches):
         with torch.no_grad():
@@ -85,6 +88,56 @@ def test_phi3_gives_transformers_logits_over_15_batches_with_one_trace(chunk, tm
     lengths = [[SWITCH - 1, SWITCH, SWITCH + 1], [1], [1, 1], [300, 2]]
     lengths += [[draw.randint(1, 90) for _ in range(draw.randint(1, 7))] for _ in range(11)]
     assert_same_logits(model, tmp_path, list(map(random_prompts, lengths)), chunk)
+
+
+def attach_adapters(model, stored):
+    """Gives their factors by name."""
+    model.requires_grad_(False)
+    factors = {
+        name.removeprefix("initial/"): x.requires_grad_()
+        for name, x in stored.items()
+        if name.startswith("initial/")
+    }
+    for name in {name.split("/")[0] for name in factors}:
+        a, b = factors[f"{name}/A"], factors[f"{name}/B"]
+        model.get_submodule(name).register_forward_hook(
+            lambda _module, inputs, output, a=a, b=b: output + inputs[0] @ a.T @ b.T
+        )
+    return factors
+
+
+def test_phi3s_adapters_train_as_in_pytorch_for_15_steps_with_one_trace_each_way(tmp_path):
+    model = make_model(tmp_path, "phi3", **PHI3)
+    draw = random.Random(1)
+    lengths = [[SWITCH - 1, SWITCH, SWITCH + 1], [2], [1, 2], [300, 2]]
+    lengths += [[draw.randint(2, 90) for _ in range(draw.randint(1, 7))] for _ in range(11)]
+    batches = list(map(random_prompts, lengths))
+    files = [write_prompts(tmp_path / f"{i}.txt", prompts) for i, prompts in enumerate(batches)]
+    out = tmp_path / "out.safetensors"
+    assert run("jagged-decoder-probe", "train", tmp_path, out, 4, *files) == "2\n"
+
+    ours = load_file(out)
+    factors = attach_adapters(model, ours)
+    assert len(factors) == 2 * 4 * 2
+    optimizer = torch.optim.SGD(factors.values(), lr=0.1)
+    for step, prompts in enumerate(batches):
+        optimizer.zero_grad()
+        loss = sum(
+            torch.nn.functional.cross_entropy(
+                model(ids[None]).logits[0, :-1], ids[1:], reduction="sum"
+            )
+            for ids in map(torch.tensor, prompts)
+        ) / sum(len(ids) - 1 for ids in prompts)
+        loss.backward()
+        torch.testing.assert_close(ours[f"{step}/loss"], loss, rtol=0, atol=1e-4)
+        for name, factor in factors.items():
+            # Small gradients are held to 1e-4 of their own size.
+            size = min(float(factor.grad.abs().max()), 1)
+            assert size > 0 or (step == 0 and name.endswith("A"))
+            torch.testing.assert_close(
+                ours[f"{step}/{name}"], factor.grad, rtol=0, atol=1e-4 * size
+            )
+        optimizer.step()
 
 
 LLAMA3 = {

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "decoder/model.h"
+#include "decoder/step.h"
+
+namespace decoder {
+
+// An adapter for every projection, on the current device. They start as no change to the model.
+Adapters initial_adapters(Model model, int64_t rank, uint32_t seed = 0);
+
+// Fits low-rank adapters to predict each next token, by gradient descent. The model stays frozen.
+class Trainer {
+ public:
+  struct Outcome {
+    // The mean over the batch's predictions, before the step.
+    jagged::Tensor loss;
+    Adapters gradients;
+  };
+
+  Trainer(const Model& model, Adapters adapters, double learning_rate);
+
+  // Batches of any lengths share one forward and one backward trace.
+  Outcome step(const std::vector<TokenIds>& batch);
+
+  const Adapters& adapters() const { return adapters_; }
+  std::vector<jagged::Trace> traces() const { return loss_and_gradients_.traces(); }
+
+ private:
+  using Batch = const jagged::JaggedTensor&;
+
+  Adapters adapters_;
+  double learning_rate_;
+  jagged::ValueAndGrad<jagged::Tensor(const Adapters&, Batch, Batch), 0> loss_and_gradients_;
+};
+
+}  // namespace decoder
