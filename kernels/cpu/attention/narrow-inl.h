@@ -37,18 +37,16 @@ class NarrowKernel : SequenceKernel {
     // The spare lanes are never scored, and must not hold what would be slow to compute with.
     std::fill(scores[0], scores[std::clamp<int64_t>(keys.size(), 0, kNarrowKeyBlock)], 0.0F);
 
-    for_each_block(keys, kNarrowKeyBlock, [&](Span block) HWY_ATTR {
+    const int64_t step = block_size();
+    for_each_block(keys, step, [&](Span block) HWY_ATTR {
       const Product scoring{heads.size(), x_.rows, block.size(), whole_vectors(x_.key.size())};
       const Product weighing{heads.size(), x_.rows, block.size(), whole_vectors(x_.value.size())};
-      const Span next = keys.within({block.end, block.end + kNarrowKeyBlock});
-      lookahead_.clear();
-      lookahead_.add(x_.key, next, heads);
-      lookahead_.add(x_.value, next, heads);
-      lookahead_.spread_over(dot_tiles(scoring) + value_tiles(weighing));
-
+      fetch_during(dot_tiles(scoring), x_.value, block, heads);
       for_each_head(x_.key, block, heads, key_buffer(), [&](int64_t row, auto head_keys) HWY_ATTR {
         score_by_dots(scoring, queries.from(row), head_keys, scores.from(0, row), lookahead_);
       });
+      fetch_during(value_tiles(weighing), x_.key, keys.within({block.end, block.end + step}),
+                   heads);
       softmax_.update(rows, block, scores, lookahead_);
       for_each_head(x_.value, block, heads, value_buffer(), [&](int64_t row, auto values) HWY_ATTR {
         add_weighted_values(weighing, scores.from(0, row), values,
@@ -57,6 +55,20 @@ class NarrowKernel : SequenceKernel {
       });
     });
     softmax_.finish(x_.output);
+  }
+
+  // Prefetched lines should still be in the first cache when they are used. Many rows need the
+  // longer block, to pay for reloading their sums.
+  int64_t block_size() const {
+    const int64_t token_bytes = args_.kv_heads() * x_.key.size() * element_size(x_.query.dtype);
+    return x_.rows <= 4 && token_bytes >= 2048 ? kNarrowKeyBlock / 2 : kNarrowKeyBlock;
+  }
+
+  // Each product fetches the next one's operand.
+  void fetch_during(int64_t tiles, const SequenceRuns& x, Span tokens, Span heads) {
+    lookahead_.clear();
+    lookahead_.add(x, tokens, heads);
+    lookahead_.spread_over(tiles);
   }
 
   Rows<const float> load_queries() const {

@@ -9,7 +9,7 @@
 
 namespace jagged::kernels::cpu {
 
-// Keys go through the softmax in blocks, at multiples of these positions.
+// Keys go through the softmax in blocks, at multiples of these positions or of half the second.
 inline constexpr int64_t kWideKeyBlock = 128;
 inline constexpr int64_t kNarrowKeyBlock = 16;
 
