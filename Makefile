@@ -13,8 +13,8 @@ CUTLASS := build/tools/cutlass/cutlass_library/source/include
 CUOBJDUMP := build/tools/cuobjdump/nvidia/cu13/bin/cuobjdump
 
 .PHONY: examples demo build test configure-sanitize sanitize check-kernels python python-test lint bench \
-  compare compare-attention compare-linear compare-encoder compare-generate compare-cuda \
-  offline-deps gpu-check minilm clean
+  compare compare-attention compare-backward compare-linear compare-encoder compare-generate \
+  compare-cuda offline-deps gpu-check minilm clean
 
 demo: examples
 	build/demo/examples/jagged-demo
@@ -89,10 +89,13 @@ bench: build
 
 # One after the other, even under -j. Flags are attention's, so with flags only that runs.
 compare:
-	$(MAKE) -j1 compare-attention $(if $(ARGS),,compare-linear compare-encoder compare-generate)
+	$(MAKE) -j1 compare-attention $(if $(ARGS),,compare-backward compare-linear compare-encoder compare-generate)
 
 compare-attention: build python
 	.venv/bin/python bench/compare.py --chart build/speed.svg $(ARGS)
+
+compare-backward: build python
+	.venv/bin/python bench/compare.py --backward --threads 2 --only sentences passages prompts $(ARGS)
 
 compare-linear: python
 	.venv/bin/python bench/compare_linear.py $(ARGS)

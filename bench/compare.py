@@ -5,13 +5,15 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch.utils.dlpack import from_dlpack
 
 import jagged
-from peers import Variant, peers, random_batch
+from peers import Batch, Variant, peers, random_batch, with_backward
 from report import PEERS, Result, draw_chart, format_table
 from workloads import Workload, make_parser, parse
 
@@ -64,21 +66,56 @@ def fastest(peer: str, variants: Iterator[Variant], expected: torch.Tensor) -> V
     return best[1]
 
 
-def compare(workload: Workload, threads: int, rounds: int, chosen: list[str]) -> Result:
-    batch = random_batch(workload, torch.Generator().manual_seed(0), torch.float32)
+def contest(batch: Batch, backward: bool) -> tuple[Variant, dict[str, Iterator[Variant]]]:
+    """jagged, and each peer's variants."""
     query = jagged.JaggedTensor(batch.query, jagged.Ragged.from_lengths(batch.query_lengths))
     key = jagged.JaggedTensor(batch.key, jagged.Ragged.from_lengths(batch.key_lengths))
     value = jagged.JaggedTensor(batch.value, key.ragged())
 
-    def ours() -> jagged.JaggedTensor:
-        return jagged.scaled_dot_product_attention(query, key, value, causal=batch.causal)
+    def attend(
+        q: jagged.JaggedTensor, k: jagged.JaggedTensor, v: jagged.JaggedTensor
+    ) -> jagged.JaggedTensor:
+        return jagged.scaled_dot_product_attention(q, k, v, causal=batch.causal)
 
+    if not backward:
+        forward = partial(attend, query, key, value)
+        return Variant("jagged", forward, lambda x: from_dlpack(x.values())), peers(batch)
+
+    cotangent = torch.randn(batch.query.shape, generator=torch.Generator().manual_seed(1))
+    of_output = jagged.JaggedTensor(cotangent, query.ragged())
+    ours = Variant(
+        "jagged",
+        lambda: jagged.vjp(attend, query, key, value)[1](of_output),
+        lambda gradients: torch.cat([from_dlpack(x.values()).flatten() for x in gradients]),
+    )
+    tracked = replace(
+        batch,
+        **{
+            name: getattr(batch, name).detach().requires_grad_()
+            for name in ("query", "key", "value")
+        },
+    )
+    return ours, {
+        peer: (with_backward(variant, tracked, cotangent) for variant in variants)
+        for peer, variants in peers(tracked).items()
+    }
+
+
+def compare(
+    workload: Workload, threads: int, rounds: int, chosen: list[str], backward: bool
+) -> Result:
+    batch = random_batch(workload, torch.Generator().manual_seed(0), torch.float32)
+    ours, others = contest(batch, backward)
     torch.set_num_threads(threads)
-    result = Result(workload["name"], threads, workload["flops"], 4 * workload["elements"])
+    # The way back takes five products to the forward's two, and moves twice as much.
+    flops, elements = (3.5, 3) if backward else (1, 1)
+    result = Result(
+        workload["name"], threads, flops * workload["flops"], 4 * elements * workload["elements"]
+    )
     with jagged.Context(threads=threads):
-        expected = from_dlpack(ours().values())
-        runs: dict[str, Callable[[], object]] = {"jagged": ours}
-        for peer, variants in peers(batch).items():
+        expected = ours.unpack(ours.run())
+        runs: dict[str, Callable[[], object]] = {"jagged": ours.run}
+        for peer, variants in others.items():
             if peer not in chosen:
                 result.notes[peer] = "not asked for"
                 continue
@@ -104,6 +141,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[2, 1])
     parser.add_argument("--rounds", type=int, default=11, help="turns for each contestant")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="time only these")
+    parser.add_argument("--backward", action="store_true", help="time forward plus backward")
     parser.add_argument("--chart", type=Path, help="draw the first thread count to this file")
     options, workloads = parse(parser, "cpu")
     if min(options.rounds, *options.threads) < 1:
@@ -111,12 +149,12 @@ def main() -> None:
 
     keep_freed_memory()
     results = []
-    with torch.no_grad():
+    with torch.set_grad_enabled(options.backward):
         for threads in options.threads:
             for workload in workloads:
                 name = workload["name"]
                 print(f"timing {name} on {threads} thread(s)", file=sys.stderr)
-                result = compare(workload, threads, options.rounds, options.peers)
+                result = compare(workload, threads, options.rounds, options.peers, options.backward)
                 if len(result.seconds) == 1:
                     sys.exit(f"no peer could run {name}: {result.notes}")
                 print(f"  {result.speed('jagged'):.2f}x", file=sys.stderr)

@@ -5,7 +5,7 @@ as a model would do once for all its layers. Inputs are also laid out beforehand
 them, and its result is left in its own layout, so no peer pays for padding or unpadding.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -84,6 +84,8 @@ class Variant:
     name: str
     run: Callable[[], Any]
     unpack: Callable[[Any], torch.Tensor]
+    # The queries, keys and values as `run` reads them.
+    inputs: Sequence[torch.Tensor] = ()
 
 
 def by_products(
@@ -161,7 +163,8 @@ def in_buckets(batch: Batch, name: str, groups: list[list[int]], form: str) -> V
         rows = dict(row for b, o in zip(buckets, outputs, strict=True) for row in b.unpack(o))
         return torch.cat([rows[i] for i in sorted(rows)])
 
-    return Variant(f"{name}, {form}", lambda: [bucket.run() for bucket in buckets], unpack)
+    inputs = [x for bucket in buckets for x in bucket.run.args[:3]]
+    return Variant(f"{name}, {form}", lambda: [bucket.run() for bucket in buckets], unpack, inputs)
 
 
 def bucketed(batch: Batch, name: str, groups: list[list[int]]) -> Iterator[Variant]:
@@ -196,6 +199,29 @@ def nested(batch: Batch) -> Iterator[Variant]:
         "jagged layout",
         lambda: F.scaled_dot_product_attention(q, k, v),
         lambda output: output.transpose(1, 2).values(),
+        (q, k, v),
+    )
+
+
+def with_backward(variant: Variant, batch: Batch, cotangent: torch.Tensor) -> Variant:
+    """Forward and backward, in the peer's own layout. It unpacks to the three gradients, joined."""
+    outputs = variant.run()
+    cotangents = [
+        torch.empty_like(output).copy_(x)
+        for output, x in zip(
+            outputs if isinstance(outputs, list) else [outputs],
+            torch.autograd.grad(variant.unpack(outputs), outputs, cotangent),
+            strict=True,
+        )
+    ]
+
+    def unpack(gradients: Sequence[torch.Tensor]) -> torch.Tensor:
+        packed = batch.query, batch.key, batch.value
+        found = torch.autograd.grad(variant.inputs, packed, gradients, retain_graph=True)
+        return torch.cat([x.flatten() for x in found])
+
+    return Variant(
+        variant.name, lambda: torch.autograd.grad(variant.run(), variant.inputs, cotangents), unpack
     )
 
 
