@@ -21,7 +21,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--raw", action="store_true", help="continue the text, without a chat")
     parser.add_argument("--program", type=Path, default=PROGRAM, help="jagged-generate")
     parser.add_argument("prompts", nargs="+", metavar="PROMPT")
-    options, others = parser.parse_known_args(arguments)
+    options, others = parser.parse_known_intermixed_args(arguments)
     if not options.program.is_file():
         parser.error(f"{options.program} does not exist; run make examples")
     if any(flag.startswith("--") and flag != "--ignore-eos" and "=" not in flag for flag in others):

@@ -13,7 +13,9 @@ namespace {
 using common::Settings;
 
 // They concern training, tokenizers or other programs, and change nothing here.
-constexpr std::string_view kKeysWithoutEffect[] = {"_attn_implementation_autoset",
+constexpr std::string_view kKeysWithoutEffect[] = {"_attn_implementation",
+                                                   "_attn_implementation_autoset",
+                                                   "_flash_attn_2_enabled",
                                                    "_name_or_path",
                                                    "attention_dropout",
                                                    "bos_token_id",
@@ -21,10 +23,15 @@ constexpr std::string_view kKeysWithoutEffect[] = {"_attn_implementation_autoset
                                                    "embd_pdrop",
                                                    "initializer_range",
                                                    "is_llama_config",
+                                                   "max_length",
+                                                   "max_sequence_length",
                                                    "max_window_layers",
+                                                   "output_attentions",
+                                                   "output_hidden_states",
                                                    "pad_token_id",
                                                    "pretraining_tp",
                                                    "resid_pdrop",
+                                                   "return_dict",
                                                    "torch_dtype",
                                                    "transformers.js_config",
                                                    "transformers_version",
@@ -105,15 +112,18 @@ Config Config::read(const std::filesystem::path& folder) {
   json["model_type"].expect({R"("llama")", R"("mistral")", R"("qwen2")", R"("phi3")"});
   expect_plain_decoder(json, type);
 
-  Config config{.vocabulary_size = json["vocab_size"].integer(1),
-                .max_positions = json["max_position_embeddings"].integer(1),
-                .layers = json["num_hidden_layers"].integer(1),
-                .hidden_size = json["hidden_size"].integer(1),
-                .intermediate_size = json["intermediate_size"].integer(1),
-                .norm_eps = json["rms_norm_eps"].number(type == "phi3" ? 1e-5 : 1e-6),
-                .sliding_window = read_window(json, type),
-                .is_fused = type == "phi3",
-                .ties_embeddings = json["tie_word_embeddings"].flag(false)};
+  // The first Llama's files leave it to transformers' default.
+  const Settings positions = json["max_position_embeddings"];
+  Config config{
+      .vocabulary_size = json["vocab_size"].integer(1),
+      .max_positions = type == "llama" && !positions.is_present() ? 2048 : positions.integer(1),
+      .layers = json["num_hidden_layers"].integer(1),
+      .hidden_size = json["hidden_size"].integer(1),
+      .intermediate_size = json["intermediate_size"].integer(1),
+      .norm_eps = json["rms_norm_eps"].number(type == "phi3" ? 1e-5 : 1e-6),
+      .sliding_window = read_window(json, type),
+      .is_fused = type == "phi3",
+      .ties_embeddings = json["tie_word_embeddings"].flag(false)};
   if (config.norm_eps < 0) json["rms_norm_eps"].refuse("but must not be negative");
   read_heads(json, config);
   read_biases(json, type, config);

@@ -45,6 +45,7 @@ int64_t default_cache_tokens(const Model& model, const std::vector<Request>& req
 // Prints each completion as soon as those before it are printed. Gives the number of new tokens.
 int64_t print_in_order(Scheduler& scheduler) {
   std::map<int64_t, Completion> finished;
+  std::vector<int64_t> failed;
   int64_t tokens = 0;
   for (int64_t next = 1; !scheduler.is_idle();) {
     for (Completion& completion : scheduler.step()) finished[completion.id] = std::move(completion);
@@ -53,12 +54,17 @@ int64_t print_in_order(Scheduler& scheduler) {
       tokens += std::ssize(completion.tokens);
       std::cout << fmt::format("{}\n", fmt::join(completion.tokens, " ")) << std::flush;
       if (!std::cout) throw std::runtime_error("cannot write to standard output");
-      if (completion.is_cut) {
+      if (completion.ending == Ending::not_finite) failed.push_back(next);
+      if (completion.ending == Ending::last_position) {
         fmt::print(stderr, "Stopped prompt {} at the model's last position\n", next);
       }
     }
   }
-  return tokens;
+  if (failed.empty()) return tokens;
+  throw std::runtime_error(
+      fmt::format("prompt {} stopped at a logit that is not finite: the weights are damaged, or "
+                  "--dtype is too narrow for them",
+                  fmt::join(failed, ", ")));
 }
 
 void generate(const Arguments& arguments) {
@@ -121,6 +127,11 @@ int run(int argc, char** argv) {
       ->check(CLI::ExistingFile)
       ->required();
   CLI11_PARSE(app, argc, argv);
+  if (arguments.scheduler.prefill_chunk > arguments.scheduler.token_budget) {
+    throw std::invalid_argument(
+        fmt::format("a step must hold a whole chunk: add --prefill-chunk={} or less",
+                    arguments.scheduler.token_budget));
+  }
   generate(arguments);
   return 0;
 }

@@ -21,9 +21,8 @@ std::string_view trimmed(std::string_view text, std::string_view characters) {
 
 int32_t parse_id(std::string_view field, const Config& config) {
   int32_t id = 0;
-  const char* end = field.data() + field.size();
-  const auto [stop, error] = std::from_chars(field.data(), end, id);
-  if (stop != end || error == std::errc::invalid_argument) {
+  const auto [stop, error] = std::from_chars(field.data(), field.data() + field.size(), id);
+  if (stop != field.data() + field.size() || error == std::errc::invalid_argument) {
     throw std::invalid_argument(fmt::format(
         "has \"{:.40}\", which is not a token id; the file takes neither text nor a header",
         field));

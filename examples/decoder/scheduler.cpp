@@ -90,52 +90,53 @@ std::vector<size_t> Scheduler::plan() {
   return chosen;
 }
 
-void Scheduler::extend(Running& running, int32_t token, std::vector<Completion>& finished) {
+std::pair<TokenIds, std::vector<float>> Scheduler::run(const std::vector<size_t>& chosen) {
+  Step step;
+  for (const size_t place : chosen) {
+    const Running& running = running_[place];
+    // Drops what a failed step added, or what LongRoPE's switch has outdated.
+    cache_.truncate(running.sequence, running.done);
+    step.add(running.sequence, running.tokens, running.done, next_count(running));
+  }
+  const auto [best, logits] = step.run(choose_, cache_);
+  return {best.to_vector<int32_t>(), logits.to_vector<float>()};
+}
+
+std::optional<Ending> Scheduler::extend(Running& running, int32_t token) {
   const Config& config = model_.config;
-  const Request& request = running.request;
   running.tokens.push_back(token);
   const int64_t length = std::ssize(running.tokens);
-  const bool is_complete =
-      length - std::ssize(request.prompt) == request.max_new_tokens ||
-      (options_.stops_at_end_tokens && std::ranges::count(config.end_tokens, token) > 0);
-  if (is_complete || length > config.max_positions) {
-    finished.push_back({request.id,
-                        {running.tokens.begin() + std::ssize(request.prompt), running.tokens.end()},
-                        !is_complete});
-    running.is_finished = true;
-    cache_.release(running.sequence);
-    unreserved_tokens_ += request.cache_tokens(config);
-  } else if (length - 1 == config.rope.longest_short) {
-    // All that the cache holds of it came from the short factors.
-    cache_.truncate(running.sequence, 0);
-    running.done = 0;
+  if (length - std::ssize(running.request.prompt) == running.request.max_new_tokens ||
+      (options_.stops_at_end_tokens && std::ranges::count(config.end_tokens, token) > 0)) {
+    return Ending::complete;
   }
+  if (length > config.max_positions) return Ending::last_position;
+  // All that the cache holds of it came from the short factors.
+  if (length - 1 == config.rope.longest_short) running.done = 0;
+  return std::nullopt;
+}
+
+Completion Scheduler::finish(Running& running, Ending ending) {
+  const Request& request = running.request;
+  running.is_finished = true;
+  cache_.release(running.sequence);
+  unreserved_tokens_ += request.cache_tokens(model_.config);
+  return {request.id,
+          {running.tokens.begin() + std::ssize(request.prompt), running.tokens.end()},
+          ending};
 }
 
 std::vector<Completion> Scheduler::step() {
   const std::vector<size_t> chosen = plan();
-  Step step;
-  for (const size_t place : chosen) {
-    Running& running = running_[place];
-    const int64_t count = next_count(running);
-    step.add(running.sequence, running.tokens, running.done, count);
-    running.done += count;
-  }
-  const auto [best, logits] = step.run(choose_, cache_);
-  const auto tokens = best.to_vector<int32_t>();
-  const auto scores = logits.to_vector<float>();
-
+  const auto [tokens, logits] = run(chosen);
   std::vector<Completion> finished;
   for (size_t i = 0; i < chosen.size(); ++i) {
     Running& running = running_[chosen[i]];
+    running.done += next_count(running);
     if (running.done < std::ssize(running.tokens)) continue;
-    if (!std::isfinite(scores[i])) {
-      throw std::runtime_error(
-          fmt::format("request {} has a logit of {}: the weights are damaged, or the dtype is too "
-                      "narrow for them",
-                      running.request.id, scores[i]));
-    }
-    extend(running, tokens[i], finished);
+    const std::optional<Ending> ending =
+        std::isfinite(logits[i]) ? extend(running, tokens[i]) : Ending::not_finite;
+    if (ending) finished.push_back(finish(running, *ending));
   }
   std::erase_if(running_, [](const Running& running) { return running.is_finished; });
   return finished;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -30,12 +31,18 @@ struct Request {
   int64_t cache_tokens(const Config& config) const;
 };
 
+enum class Ending : uint8_t {
+  complete,
+  last_position,
+  // The next token's logit was infinite or NaN.
+  not_finite,
+};
+
 struct Completion {
   int64_t id = 0;
   // With the end token, if it came to one.
   TokenIds tokens;
-  // Whether the model's last position stopped it.
-  bool is_cut = false;
+  Ending ending = Ending::complete;
 };
 
 // Greedy generation with continuous batching: a request joins as soon as a step and the cache have
@@ -47,7 +54,8 @@ class Scheduler {
   // Throws if the request could never run.
   void submit(Request request);
   bool is_idle() const { return running_.empty() && waiting_.empty(); }
-  // Calls the model once, and gives the requests that this finishes.
+  // Calls the model once, and gives the requests that this finishes. If it throws, it may be
+  // called again.
   std::vector<Completion> step();
 
   jagged::ProgramStats stats() const { return choose_.stats(); }
@@ -67,7 +75,10 @@ class Scheduler {
   bool admit(int64_t room);
   // The places in running_ of those that the next step takes.
   std::vector<size_t> plan();
-  void extend(Running& running, int32_t token, std::vector<Completion>& finished);
+  // Each chosen request's best token, and that one's logit.
+  std::pair<TokenIds, std::vector<float>> run(const std::vector<size_t>& chosen);
+  std::optional<Ending> extend(Running& running, int32_t token);
+  Completion finish(Running& running, Ending ending);
 
   const Model& model_;
   SchedulerOptions options_;

@@ -26,6 +26,14 @@ class Weights {
     return matrix(module + ".weight", config_.vocabulary_size, config_.hidden_size);
   }
 
+  // Of two tied tables, a file may keep either.
+  Tensor embeddings() {
+    const bool is_head = config_.ties_embeddings &&
+                         stored_.checkpoint().contains("lm_head.weight") &&
+                         !stored_.checkpoint().contains("model.embed_tokens.weight");
+    return table(is_head ? "lm_head" : "model.embed_tokens");
+  }
+
   Linear head(const Tensor& embeddings) {
     const bool is_tied =
         config_.ties_embeddings && !stored_.checkpoint().contains("lm_head.weight");
@@ -123,7 +131,7 @@ Tensor frequencies_on_device(const std::vector<float>& list, const std::string& 
 Model Model::load(const std::filesystem::path& folder, jagged::DType dtype) {
   const Config config = Config::read(folder);
   Weights weights(folder, config, dtype);
-  const Tensor embeddings = weights.table("model.embed_tokens");
+  const Tensor embeddings = weights.embeddings();
   Model model{
       .config = config,
       .dtype = dtype,

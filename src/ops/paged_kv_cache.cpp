@@ -11,6 +11,7 @@
 #include "src/core/fail.h"
 #include "src/core/tracer.h"
 #include "src/ops/batch_lists.h"
+#include "src/ops/pool.h"
 
 namespace jagged {
 namespace {
@@ -38,8 +39,9 @@ void check_cache_options(const PagedKVCacheOptions& options) {
   if (options.pages > INT32_MAX) {
     fail(kName, "pages = {} is past the limit of 2^31 - 1", options.pages);
   }
-  if (!std::has_single_bit(static_cast<uint64_t>(options.page_size))) {
-    fail(kName, "page_size = {} is not a power of two", options.page_size);
+  if (!std::has_single_bit(static_cast<uint64_t>(options.page_size)) ||
+      options.page_size > kLargestPage) {
+    fail(kName, "page_size = {} is not a power of two up to 2^30", options.page_size);
   }
   if (!is_floating_point(options.dtype)) {
     fail(kName, "the dtype must be f32, f16 or bf16, not {}", options.dtype);

@@ -16,9 +16,8 @@
 namespace jagged {
 namespace {
 
-// A GPU's kernels keep a page's number, and a position in one, in 32 bits.
+// A GPU's kernels keep a page's number in 32 bits.
 constexpr int64_t kMostGpuPages = INT32_MAX;
-constexpr int64_t kLargestPage = int64_t{1} << 30;
 
 void check_pool(std::string_view operation, std::string_view what, const Tensor& pool) {
   if (pool.dim() != 4) {

@@ -9,6 +9,9 @@
 
 namespace jagged {
 
+// A GPU's kernels keep a position in a page in 32 bits.
+inline constexpr int64_t kLargestPage = int64_t{1} << 30;
+
 // A PagedKV among a call's inputs, where its four fields follow each other.
 class Pool {
  public:

@@ -6,6 +6,7 @@
 
 #include "decoder/prompts.h"
 #include "decoder/scheduler.h"
+#include "decoder/trainer.h"
 #include "tests/io/files.h"
 #include "tests/support/backends.h"
 #include "tests/support/tensors.h"
@@ -129,6 +130,50 @@ TEST(DecoderOnHost, StopsAtAnEndTokenOrTheLastPosition) {
             whole);
 }
 
+TEST(DecoderOnHost, ARequestThatMeetsNanEndsAlone) {
+  const TinyPhi tiny;
+  const Prompts expected = complete(tiny.load(), {{1, 2}}, 1);
+  copy_(std::get<Tensor>(tiny.weights[0].tensor)[7], full({}, NAN));
+  const decoder::Model model = tiny.load();
+  decoder::Scheduler scheduler(model, {.cache_tokens = 64});
+  scheduler.submit({0, {1, 2}, 1});
+  scheduler.submit({1, {7}, 5});
+  EXPECT_THAT(scheduler.step(),
+              testing::ElementsAre(testing::FieldsAre(0, expected[0], decoder::Ending::complete),
+                                   testing::FieldsAre(1, TokenIds(), decoder::Ending::not_finite)));
+  EXPECT_TRUE(scheduler.is_idle());
+}
+
+TEST(DecoderOnHost, AStepThatThrowsCanBeTakenAgain) {
+  decoder::Model model = TinyPhi().load();
+  decoder::Scheduler scheduler(model, {.cache_tokens = 16});
+  scheduler.submit({0, prompts_of({12})[0], 1});
+  const Tensor weight = std::exchange(model.norm.weight, ones({3}));
+  EXPECT_THAT([&] { scheduler.step(); }, throws("rms_norm"));
+  model.norm.weight = weight;
+  EXPECT_EQ(scheduler.step().at(0).tokens, complete(model, prompts_of({12}), 1)[0]);
+}
+
+TEST(DecoderOnHost, ReadsEitherOfTwoTiedTables) {
+  TinyPhi tiny;
+  tiny.write_config(
+      R"(, "tie_word_embeddings": true, "max_length": 9, "_attn_implementation": "eager")");
+  tiny.weights.erase(tiny.weights.begin() + 2);
+  const Prompts expected = complete(tiny.load(), {{1, 2}}, 4);
+  tiny.weights[0].name = "lm_head.weight";
+  EXPECT_EQ(complete(tiny.load(), {{1, 2}}, 4), expected);
+}
+
+TEST(DecoderOnHost, ATrainerLowersTheLossAndItsAdaptersGenerate) {
+  const decoder::Model model = TinyPhi().load();
+  const Prompts batch = {{3, 9, 4}, {}, {8, 1}};
+  decoder::Trainer trainer(model, decoder::initial_adapters(model, 4), 0.5);
+  for (int step = 0; step < 40; ++step) trainer.step(batch);
+  EXPECT_EQ(complete(model.with(trainer.adapters()), {{3, 9}, {8}}, 1), (Prompts{{4}, {1}}));
+  EXPECT_NE(complete(model, {{3, 9}, {8}}, 1), (Prompts{{4}, {1}}));
+  EXPECT_THAT([&] { model.with({{"q_proj", {}}}); }, throws("no projection q_proj"));
+}
+
 TEST(DecoderOnHost, RefusesWhatCouldNeverRun) {
   TinyPhi tiny;
   const decoder::Model model = tiny.load();
@@ -137,8 +182,6 @@ TEST(DecoderOnHost, RefusesWhatCouldNeverRun) {
   EXPECT_THAT([&] { complete(model, {{50}}, 1); }, throws("must have 1 to 64 ids below 50"));
   EXPECT_THAT([&] { complete(model, {}, 1, {.token_budget = 64}); },
               throws("prefill chunk of 512"));
-  tiny.weights[1].tensor = full({16}, NAN);
-  EXPECT_THAT([&] { complete(tiny.load(), {{1}}, 1); }, throws("the weights are damaged"));
   tiny.weights.push_back({"model.layers.0.self_attn.q_norm.weight", ones({8})});
   EXPECT_THAT([&] { tiny.load(); }, throws("q_norm.weight, for which config.json has no place"));
 }

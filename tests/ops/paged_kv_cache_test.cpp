@@ -125,6 +125,9 @@ TEST_P(KVCache, MisuseIsNamedAndChangesNothing) {
   EXPECT_INVALID(PagedKVCache({.pages = 1, .kv_heads = 1}), "head_size = 0 must be at least 1");
   EXPECT_INVALID(PagedKVCache({.pages = 1, .page_size = 12, .kv_heads = 1, .head_size = 1}),
                  "page_size = 12 is not a power of two");
+  EXPECT_INVALID(
+      PagedKVCache({.pages = 1, .page_size = int64_t{1} << 31, .kv_heads = 1, .head_size = 1}),
+      "up to 2^30");
 }
 
 }  // namespace
