@@ -55,12 +55,12 @@ class _DifferentiatedCall(_Call):
                 f"value_and_grad: the loss must be one tensor, not {main!r}; "
                 "to return more, give (loss, the rest) and pass has_aux=True"
             )
-        aux = [_core.stop_gradient(x) if _holds_floats(x) else x for x in leaves[count:]]
-        return leaves[:count] + aux, model
+        self.auxiliary = len(leaves) - count
+        return leaves, model
 
 
 class Pullback:
-    """The way back through one call. It may be taken many times, while the arguments are unchanged."""
+    """The way back through one call. It may be taken again while the arguments are unchanged."""
 
     def __init__(
         self, way_back: _core._WayBack, arguments: object, model: object, leaves: Sequence[Any]
@@ -72,7 +72,7 @@ class Pullback:
         self._types = [(x.dtype, x.device) if _holds_floats(x) else None for x in leaves]
 
     def __call__(self, cotangent: object) -> tuple[Any, ...]:
-        """Each argument's gradient, given the result's. None stands for zero, and for no gradient."""
+        """Each argument's gradient, given the result's. None means zero, or no gradient."""
         leaves: list[Any] = [None] * len(self._types)
         for i, x in enumerate(leaves_like(self._model, cotangent, "the cotangent")):
             if (kind := self._types[i]) is None:
@@ -153,5 +153,5 @@ class ValueAndGrad:
 def value_and_grad(
     function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> ValueAndGrad:
-    """For a function that returns a float tensor without dimensions, or with has_aux (that, aux)."""
+    """The function returns a float tensor without dimensions; with has_aux, (that, aux)."""
     return ValueAndGrad(function, argnums, has_aux)

@@ -30,6 +30,8 @@ class _Call:
         self.leaves: list[Any] = []
         # Which leaves get a gradient, and whether it is that of the first result alone.
         self.differentiation: tuple[list[bool], bool] | None = None
+        # How many of the last results take no part in it; known after run.
+        self.auxiliary = 0
         self._function = function
         self._given = args, kwargs
         try:

@@ -98,8 +98,8 @@ def take_apart(tree: object, name: str, leaves: list[object], names: list[str]) 
         ):
             raise TypeError(
                 f"{path} is a {type(leaf).__name__}, but a traced function takes and returns "
-                "tensors, Raggeds, PagedKVs, numbers and strings, and tuples, lists and dicts of them; "
-                "let it capture anything else"
+                "tensors, Raggeds, PagedKVs, numbers and strings, and tuples, lists and dicts "
+                "of them; let it capture anything else"
             )
         if isinstance(leaf, int) and not -(2**63) <= leaf < 2**63:
             raise InvalidArgument(f"{path} = {leaf} does not fit in i64")

@@ -31,11 +31,13 @@ class PythonCall final : public detail::Traceable {
     const nb::gil_scoped_acquire gil;
     auto [results, model] = nb::cast<std::pair<Values, nb::object>>(call_.attr("run")(symbolic));
     return {std::move(results),
-            std::shared_ptr<PyObject>(model.release().ptr(), [](PyObject* dead) {
-              if (!nb::is_alive()) return;
-              const nb::gil_scoped_acquire held;
-              Py_DECREF(dead);
-            })};
+            std::shared_ptr<PyObject>(model.release().ptr(),
+                                      [](PyObject* dead) {
+                                        if (!nb::is_alive()) return;
+                                        const nb::gil_scoped_acquire held;
+                                        Py_DECREF(dead);
+                                      }),
+            nb::cast<size_t>(call_.attr("auxiliary"))};
   }
   std::string source() const override {
     const nb::gil_scoped_acquire gil;

@@ -88,7 +88,7 @@ Array bag_shares(const Backward& backward, const Array& rows, const Array& g) {
   const Call& call = backward.call;
   if (call.has(kWeights)) return unsqueeze(backward.input(kWeights), 2) * g;
   if (reduction_of(call) == kernels::BagReduction::max) {
-    const Array is_max = eq(rows, unsqueeze(backward.result(), 1));
+    const Array is_max = eq(rows, unsqueeze(backward.result(), 1)) | isnan(rows);
     return where(is_max, g / sum_along(is_max, 1), 0);
   }
   if (reduction_of(call) == kernels::BagReduction::sum) return stretched_to(g, rows);

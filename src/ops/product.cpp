@@ -26,7 +26,7 @@ std::optional<int64_t> row_stride(const Tensor::Impl& x) {
 
 Tensor sum_of_outer_products(const Array& a, const Array& b, DType dtype) {
   const auto as_matrix = [&](const Array& x) {
-    const Tensor values = packed_rows(x, a);
+    Tensor values = packed_rows(x, a);
     if (values.dim() == 2) return values;
     return reshape(values,
                    {product(std::span(values.sizes()).first(values.dim() - 1)), x.size(-1)});

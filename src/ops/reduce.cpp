@@ -73,7 +73,8 @@ void reduce_gradient(Backward& backward, Reduction reduction) {
     const Array elements = is_counted ? count(stretched_to(one, x)) : elements_reduced(x, dim);
     return backward.give(0, stretched_to(to(widened(g) / elements, x.dtype()), x));
   }
-  const Array is_extreme = eq(x, unreduced(backward.call, backward.result()));
+  // A NaN is the extreme wherever there is one.
+  const Array is_extreme = eq(x, unreduced(backward.call, backward.result())) | isnan(x);
   backward.give(0, where(is_extreme, widened(g) / count(is_extreme), 0));
 }
 

@@ -145,6 +145,8 @@ class Recorder final : public Tracer {
   std::set<int> obstructed_sites_;
   // While a gradient rule runs, that of its forward call.
   std::optional<int> borrowed_site_;
+  // By place, the writes that a gradient rule made, and whose rule it was.
+  std::map<size_t, const Op*> writing_rules_;
   int open_tapes_ = 0;
   // What a size that depends on data is taken to be: the most tokens among the arguments.
   int64_t guessed_tokens_ = 0;

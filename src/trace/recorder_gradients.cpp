@@ -55,8 +55,9 @@ detail::Returned Recorder::record_tape(const detail::Traceable& function, Values
   const std::unique_ptr<int, void (*)(int*)> closer(&open_tapes_, [](int* open) { --*open; });
   detail::Returned returned = function.call(std::move(arguments));
   if (asked.of_loss) check_loss(returned.leaves);
+  const size_t taking_part = asked.of_loss ? 1 : returned.leaves.size() - returned.auxiliary;
   for (const Value& leaf : returned.leaves) {
-    tape.results.push_back(variable(leaf, !asked.of_loss || tape.results.empty()));
+    tape.results.push_back(variable(leaf, tape.results.size() < taking_part));
   }
   tape.end = graph_.nodes.size();
   return returned;

@@ -16,7 +16,16 @@ ReverseWalk::ReverseWalk(Recorder& recorder, const Tape& tape)
       gradients_(is_active_.size()),
       written_until_(is_active_.size()) {
   for (size_t place = tape.begin; place < graph_.nodes.size(); ++place) {
-    for (const VariableId id : graph_.nodes[place].written()) written_until_[owner(id)] = place + 1;
+    for (const VariableId id : graph_.nodes[place].written()) {
+      written_until_[owner(id)] = place + 1;
+      if (owner(id) >= graph_.arguments) continue;
+      // A later call may pass one tensor twice.
+      for (VariableId other = 0; other < graph_.arguments; ++other) {
+        const Variable& x = graph_.variables[other];
+        if (x.has_elements() && x.dtype == graph_.variables[id].dtype)
+          written_until_[other] = place + 1;
+      }
+    }
   }
 }
 
@@ -63,14 +72,22 @@ void ReverseWalk::find_active() {
     const auto is_involved = [&](VariableId id) {
       return owns_active[owner(id)] || (reads && is_floating_point(graph_.variables[id].dtype));
     };
-    if (std::ranges::any_of(node.written(), is_involved)) {
-      recorder_.borrowed_site_ = node.call_site;
-      recorder_.obstruct(fmt::format(
-          "{} writes in place, and no gradient flows through a write; use a form that returns its "
-          "result, or write stop_gradient(x) to memory that has no gradient",
-          node.op->public_name()));
-    }
+    if (std::ranges::any_of(node.written(), is_involved)) refuse_write(place);
   }
+}
+
+void ReverseWalk::refuse_write(size_t place) {
+  const Node& node = graph_.nodes[place];
+  recorder_.borrowed_site_ = node.call_site;
+  if (const auto rule = recorder_.writing_rules_.find(place);
+      rule != recorder_.writing_rules_.end()) {
+    return recorder_.obstruct(
+        fmt::format("the gradient of {} has no gradient itself", rule->second->public_name()));
+  }
+  recorder_.obstruct(fmt::format(
+      "{} writes in place, and no gradient flows through a write; use a form that returns its "
+      "result, or write stop_gradient(x) to memory that has no gradient",
+      node.op->public_name()));
 }
 
 void ReverseWalk::add(VariableId id, const Value& gradient) {
@@ -109,6 +126,9 @@ void ReverseWalk::step_back(size_t place) {
   const size_t first_added = graph_.nodes.size();
   node.op->gradient(backward);
   check_reads(place, first_added);
+  for (size_t added = first_added; added < graph_.nodes.size(); ++added) {
+    if (!graph_.nodes[added].written().empty()) recorder_.writing_rules_[added] = node.op;
+  }
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Value& gradient = backward.gradients()[i];
     if (gradient.index() != 0) add(node.inputs[i].variable, gradient);
@@ -128,9 +148,9 @@ void ReverseWalk::check_reads(size_t place, size_t first_added) {
     for (const Input& input : added.inputs) {
       if (input.variable == kNone || !overwritten.contains(owner(input.variable))) continue;
       const Node& writer = graph_.nodes[written_until_[owner(input.variable)] - 1];
-      return recorder_.obstruct(
-          fmt::format("the gradient of {} needs a tensor that {} overwrites later; clone it first",
-                      node.op->public_name(), writer.op->public_name()));
+      return recorder_.obstruct(fmt::format(
+          "the gradient of {} needs a tensor that {} may overwrite later; clone it first",
+          node.op->public_name(), writer.op->public_name()));
     }
   }
 }

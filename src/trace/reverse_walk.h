@@ -23,6 +23,7 @@ class ReverseWalk {
     return input.variable != kNone && is_active_[input.variable];
   }
   void find_active();
+  void refuse_write(size_t place);
   void seed(const Values& cotangents);
   void add(VariableId id, const Value& gradient);
   void step_back(size_t place);

@@ -143,6 +143,17 @@ TEST_P(TunedBackward, NanStaysInItsSequence) {
   }
 }
 
+TEST_P(TunedBackward, KeysThatNoQuerySeesGetZeroWhateverTheyHold) {
+  Random random(1);
+  for (const auto& [queries, keys] : {std::pair{1, 6}, {8, 40}, {60, 200}}) {
+    const JaggedTensor key = random.normal(Ints{keys}, {1, 16});
+    copy_(slice(key[0], 0, 0, keys - queries - 3), full({}, NAN));
+    expect_reference_gradients(BackwardProblem::of(
+        {random.normal(Ints{queries}, {1, 16}), key, key, {.window = {3, 0}, .softcap = 9}},
+        random));
+  }
+}
+
 TEST(BackwardResources, AHeadThatThreadsShareHasTheSameBits) {
   Random random(1);
   const JaggedTensor key = random.normal(Ints{700}, {1, 24});

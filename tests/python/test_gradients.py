@@ -50,6 +50,17 @@ def test_aux_is_passed_on_and_needs_no_rule():
         jagged.vjp(function, X)
 
 
+def test_aux_is_constant_only_to_its_own_transform():
+    def inner(y):
+        return jagged.sum(y * y), jagged.sum(y * 3)
+
+    for aux in (
+        lambda x: jagged.value_and_grad(inner, has_aux=True)(x)[0][1],
+        lambda x: jagged.vjp(inner, x, has_aux=True)[2],
+    ):
+        assert values(jagged.value_and_grad(aux)(X)[1]) == [3, 3]
+
+
 def test_none_is_a_cotangent_of_zero():
     _, pullback = jagged.vjp(lambda x: {"a": x * 2, "b": [x * 3, jagged.argmax(x)]}, X)
     assert values(pullback({"b": None, "a": X})[0]) == [2, 4]

@@ -17,8 +17,9 @@ import report
         ([3, 3, 0, 3, 3], True),
     ],
 )
+@pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
-def test_every_peer_computes_what_jagged_does(queries, causal, monkeypatch, tmp_path):
+def test_every_peer_computes_what_jagged_does(queries, causal, backward, monkeypatch, tmp_path):
     monkeypatch.setattr(compare, "SETTLE_SECONDS", 0)
     monkeypatch.setattr(compare, "TURN_SECONDS", 1e-9)
     workload = {
@@ -32,7 +33,7 @@ def test_every_peer_computes_what_jagged_does(queries, causal, monkeypatch, tmp_
         "flops": 1,
         "elements": 1,
     }
-    result = compare.compare(workload, threads=1, rounds=1, chosen=report.PEERS)
+    result = compare.compare(workload, threads=1, rounds=1, chosen=report.PEERS, backward=backward)
     assert {"jagged", "loop", "buckets", "padded"} <= set(result.seconds)
     assert "tiny" in report.format_table([result])
     report.draw_chart([result], torch.__version__, tmp_path / "chart.svg")

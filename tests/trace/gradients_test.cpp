@@ -119,6 +119,11 @@ TEST_P(Gradients, AnIgnoredTokenGetsNoneWhateverItHolds) {
   EXPECT_THAT(floats(gradient), is_near({0.25, -0.25, 0, 0, 0, 0}));
 }
 
+TEST_P(Gradients, ANanThatIsTheLargestTakesTheGradient) {
+  EXPECT_EQ(gradient_of([](const Tensor& x) { return max(x); }, tensor({1.F, NAN})),
+            (Floats{0, 1}));
+}
+
 Operation doubling(decltype(OperationDefinition::gradient) gradient) {
   const auto kernel = [](const Values& inputs, const Values& results) {
     copy_(std::get<Tensor>(results[0]), std::get<Tensor>(inputs[0]) * 2);
@@ -167,7 +172,17 @@ TEST(GradientErrors, NameTheirCause) {
     copy_(factor, zeros({}));
     return loss;
   };
-  EXPECT_TRACE_ERROR(gradient_of(overwrites, x), "overwrites later");
+  EXPECT_TRACE_ERROR(gradient_of(overwrites, x), "may overwrite later");
+  const auto may_alias = [](const Tensor& a, const Tensor& factor, const Tensor& state) {
+    Tensor loss = sum(a * factor);
+    copy_(state, zeros({}));
+    return loss;
+  };
+  EXPECT_TRACE_ERROR(value_and_grad(may_alias)(x, clone(x), clone(x)), "may overwrite later");
+  const auto first_squared =
+      value_and_grad([](const Tensor& a) { return sum(slice(a * a, 0, 1) * a); });
+  EXPECT_TRACE_ERROR(gradient_of([&](const Tensor& a) { return sum(first_squared(a).second); }, x),
+                     "the gradient of slice has no gradient itself");
 }
 
 TEST(GradientErrors, PagedAttentionHasNoRule) {

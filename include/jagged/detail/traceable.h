@@ -38,7 +38,8 @@ struct Returned {
   Values leaves;
   // What the function returned when it was traced: everything but the leaves holds for each call.
   std::shared_ptr<const void> model;
-  // Only of a differentiated call.
+  // Only of a differentiated call: how many of the last leaves take no part in it, and its rest.
+  size_t auxiliary = 0;
   std::shared_ptr<const WayBack> way_back = {};
 };
 

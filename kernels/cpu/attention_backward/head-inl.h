@@ -29,20 +29,17 @@ class HeadBackward {
       std::fill_n(work_.key_sums, x_.keys.size() * work_.key_pitch, 0.0F);
       std::fill_n(work_.value_sums, x_.keys.size() * work_.value_pitch, 0.0F);
     }
-    for_each_block(
-        task_.of_queries ? x_.rows : rows_seeing(x_.keys), work_.rows, [&](Span rows) HWY_ATTR {
-          start_rows(rows);
-          for_each_block(keys_seen_by(rows), kBackwardKeyBlock, [&](Span some) HWY_ATTR {
-            // The whole block, so that no cut of the rows changes which lane a key has.
-            const int64_t first = some.begin / kBackwardKeyBlock * kBackwardKeyBlock;
-            const Span keys = x_.keys.within({first, first + kBackwardKeyBlock});
-            start_keys(keys);
-            for_each_block(rows_seeing(keys).within(rows), kBackwardRowBlock,
-                           [&](Span block)
-                               HWY_ATTR { add_block(block, block.begin - rows.begin, keys); });
-          });
-          if (task_.of_queries) finish_rows(rows);
+    const Span all = task_.of_queries ? x_.rows : rows_seeing(x_.keys);
+    for_each_block(all, work_.rows, [&](Span rows) HWY_ATTR {
+      start_rows(rows);
+      for_each_block(keys_seen_by(rows), kBackwardKeyBlock, [&](Span keys) HWY_ATTR {
+        start_keys(keys);
+        for_each_block(rows_seeing(keys).within(rows), kBackwardRowBlock, [&](Span block) HWY_ATTR {
+          add_block(block, block.begin - rows.begin, keys);
         });
+      });
+      if (task_.of_queries) finish_rows(rows);
+    });
     if (task_.of_keys) {
       write_rows(like_keys(work_.key_sums), scale(), key_rows(x_.keys), x_.of_key);
       write_rows(like_values(work_.value_sums), 1, key_rows(x_.keys), x_.of_value);
@@ -118,18 +115,20 @@ class HeadBackward {
 
   // `in_flight` is the first row's place in the workspace.
   void add_block(Span rows, int64_t in_flight, Span block) {
-    // Later keys are hidden from all of these rows.
-    const Span keys{block.begin, std::min(block.end, keys_seen_by(rows).end)};
+    // The others may hold NaN.
+    const Span keys = keys_seen_by(rows).within(block);
+    const int64_t skipped = keys.begin - block.begin;
     const int64_t size = x_.key.size;
     const int64_t value_size = x_.value.size;
     const Rows<const float> queries = like_keys(work_.queries).from(in_flight);
     const Rows<const float> cotangents = like_values(work_.cotangents).from(in_flight);
 
-    multiply({queries.data, rows.size(), size, queries.pitch}, {work_.key_columns, kPitch},
-             keys.size(), Update::set, {work_.weights, kPitch}, lookahead_);
+    multiply({queries.data, rows.size(), size, queries.pitch},
+             {work_.key_columns + skipped, kPitch}, keys.size(), Update::set,
+             {work_.weights, kPitch}, lookahead_);
     multiply({cotangents.data, rows.size(), value_size, cotangents.pitch},
-             {work_.value_columns, kPitch}, keys.size(), Update::set, {work_.of_scores, kPitch},
-             lookahead_);
+             {work_.value_columns + skipped, kPitch}, keys.size(), Update::set,
+             {work_.of_scores, kPitch}, lookahead_);
     BlockScores(args_, work_, query_rows(rows), in_flight, keys, x_.first_position)
         .differentiate(task_.of_queries && x_.slope_terms.data != nullptr);
 
@@ -143,7 +142,7 @@ class HeadBackward {
                like_keys(work_.key_sums).from(first), lookahead_);
     }
     if (task_.of_queries) {
-      multiply(of_scores, like_keys(work_.keys), size, Update::add,
+      multiply(of_scores, like_keys(work_.keys).from(skipped), size, Update::add,
                like_keys(work_.query_sums).from(in_flight), lookahead_);
     }
   }

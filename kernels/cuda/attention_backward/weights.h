@@ -28,8 +28,8 @@ class BackwardWeights {
       if (is_plain) return weigh<true, true>(scores, of_weights, first_walked, terms);
       return weigh<true, false>(scores, of_weights, first_walked, terms);
     }
-    if (is_plain) return weigh<false, true>(scores, of_weights, task_.first_own, terms);
-    weigh<false, false>(scores, of_weights, task_.first_own, terms);
+    if (is_plain) return weigh<false, true>(scores, of_weights, first_walked, terms);
+    weigh<false, false>(scores, of_weights, first_walked, terms);
   }
 
   // All lanes call this together.
@@ -54,7 +54,7 @@ class BackwardWeights {
   JAGGED_DEVICE int right() const { return static_cast<int>(p_.visibility.right); }
 
   template <bool kOwnsQueries, bool kIsPlain>
-  JAGGED_DEVICE void weigh(Scores<Shape>& scores, Scores<Shape>& of_weights, int first_key,
+  JAGGED_DEVICE void weigh(Scores<Shape>& scores, Scores<Shape>& of_weights, int first_walked,
                            SharedAddress all_terms) {
     JAGGED_UNROLL
     for (int i = 0; i < Shape::kOwnRows * scores.kOwnColumns; ++i) {
@@ -63,7 +63,7 @@ class BackwardWeights {
       const int row = Shape::own_row(own_row);
       const int column = scores.first_column() + scores.column_offset(own_column);
       const auto terms = load_shared<RowTerms>(all_terms + 16 * (kOwnsQueries ? row : column));
-      const int key = first_key + (kOwnsQueries ? column : row);
+      const int key = kOwnsQueries ? first_walked + column : task_.first_own + row;
       const int ahead = key - terms.position;
       const float distance = absolute(static_cast<float>(ahead));
 
@@ -74,7 +74,8 @@ class BackwardWeights {
       float weight = exp2(exponent > 0 ? 0 : exponent);
       float of_score = weight * (of_weights.at(own_row, own_column) - terms.delta);
       if constexpr (!kIsPlain) {
-        const bool is_visible = ahead >= -left() && ahead <= right() && key < task_.key_count;
+        const bool is_visible =
+            ahead >= -left() && ahead <= right() && first_walked + column < task_.walk_end;
         if (kOwnsQueries && is_visible) slope_terms_[own_row] -= of_score * distance;
         if (p_.has_softcap) of_score *= fma(-score, score, 1);
         if (!is_visible) weight = of_score = 0;
