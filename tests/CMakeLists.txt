@@ -12,7 +12,18 @@ if(TARGET jagged_cuda_runtime)
   target_sources(jagged-tests PRIVATE ${cuda_test_sources})
   target_link_libraries(jagged-tests PRIVATE jagged_cuda_runtime)
 endif()
-gtest_discover_tests(jagged-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+# Under the sanitizers a process takes longer to start than most tests take to run.
+set(JAGGED_TEST_SHARDS 0 CACHE STRING "Run the tests in this many processes; 0 for one each")
+if(JAGGED_TEST_SHARDS)
+  math(EXPR last_shard "${JAGGED_TEST_SHARDS} - 1")
+  foreach(shard RANGE ${last_shard})
+    add_test(NAME Shard${shard} COMMAND jagged-tests --gtest_brief=1)
+    set_tests_properties(Shard${shard} PROPERTIES
+      ENVIRONMENT "GTEST_TOTAL_SHARDS=${JAGGED_TEST_SHARDS};GTEST_SHARD_INDEX=${shard}")
+  endforeach()
+else()
+  gtest_discover_tests(jagged-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+endif()
 
 # The README's example is its first C++ block, and must print its first text block.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)

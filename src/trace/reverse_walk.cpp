@@ -162,10 +162,9 @@ Value ReverseWalk::hand_out(VariableId source) {
   const VariableId memory = recorder_.owner_of(found.value());
   const bool is_free = memory >= std::ssize(is_active_) &&
                        !graph_.variables[memory].is_constant() && handed_out_.insert(memory).second;
-  const Array own =
-      is_free ? found.visit([](const auto& g) { return contiguous(g); }) : clone(found);
-  return x.batch() != nullptr ? Value(with_lengths_of(own.jagged(), x.jagged().ragged()))
-                              : own.value();
+  const Array own = is_free ? found : clone(found);
+  if (x.batch() == nullptr) return contiguous(own.dense());
+  return with_lengths_of(own.jagged(), x.jagged().ragged());
 }
 
 }  // namespace jagged::tracing

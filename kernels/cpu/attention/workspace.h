@@ -13,6 +13,10 @@ namespace jagged::kernels::cpu {
 inline constexpr int64_t kWideKeyBlock = 128;
 inline constexpr int64_t kNarrowKeyBlock = 16;
 
+// Floats from one row to the next: an odd number of cache lines, so that a column of rows spreads
+// over all sets of the cache.
+constexpr int64_t pitch_for(int64_t size) { return ((size + 15) / 16 | 1) * 16; }
+
 // One worker's tiles. Their size depends on the head sizes alone.
 struct Workspace {
   // With null `memory`, this only measures `bytes`.
@@ -36,7 +40,6 @@ struct Workspace {
     for (int64_t** array : {&token, &head}) take(*array, rows);
   }
 
-  // Floats from one row to the next.
   int64_t key_pitch;
   int64_t value_pitch;
   // The most query rows in flight.
@@ -63,9 +66,6 @@ struct Workspace {
   static constexpr int64_t kMostLanes = 16;
   // Queries and sums together stay within half of a 512 KiB L2 cache.
   static constexpr int64_t kRowFloats = 48 << 10;
-
-  // An odd number of cache lines, so that a column of rows spreads over all sets of the cache.
-  static int64_t pitch_for(int64_t size) { return ((size + 15) / 16 | 1) * 16; }
 };
 
 }  // namespace jagged::kernels::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "kernels/cpu/attention/workspace.h"
 #include "kernels/cpu/attention_backward/plan.h"
 
 namespace jagged::kernels::cpu {
@@ -10,7 +11,7 @@ namespace jagged::kernels::cpu {
 // One worker's tiles, as floats. Only the sums for keys and values grow with a sequence.
 struct BackwardWorkspace {
   // From one row of a matrix over keys to the next.
-  static constexpr int64_t kScorePitch = kBackwardKeyBlock + 16;
+  static constexpr int64_t kScorePitch = pitch_for(kBackwardKeyBlock);
 
   // With null `memory`, this only measures `bytes`.
   BackwardWorkspace(const AttentionArgs& args, int64_t most_keys, std::byte* memory)
@@ -69,9 +70,6 @@ struct BackwardWorkspace {
  private:
   // The rows in flight stay within half of a 1 MiB L2 cache.
   static constexpr int64_t kRowFloats = 128 << 10;
-
-  // An odd number of cache lines, as in the forward call.
-  static int64_t pitch_for(int64_t size) { return ((size + 15) / 16 | 1) * 16; }
 };
 
 }  // namespace jagged::kernels::cpu
