@@ -17,7 +17,8 @@ set(JAGGED_TEST_SHARDS 0 CACHE STRING "Run the tests in this many processes; 0 f
 if(JAGGED_TEST_SHARDS)
   math(EXPR last_shard "${JAGGED_TEST_SHARDS} - 1")
   foreach(shard RANGE ${last_shard})
-    add_test(NAME Shard${shard} COMMAND jagged-tests --gtest_brief=1)
+    add_test(NAME Shard${shard}
+      COMMAND jagged-tests --gtest_brief=1 --gtest_death_test_style=threadsafe)
     set_tests_properties(Shard${shard} PROPERTIES
       ENVIRONMENT "GTEST_TOTAL_SHARDS=${JAGGED_TEST_SHARDS};GTEST_SHARD_INDEX=${shard}")
   endforeach()
