@@ -104,7 +104,7 @@ struct Model {
                                   const jagged::Tensor& whole_lengths) const;
   // For whole sequences, without a cache.
   jagged::JaggedTensor operator()(const jagged::JaggedTensor& ids) const {
-    return (*this)(ids, std::nullopt, ids.lengths());
+    return (*this)(ids, std::nullopt, to(ids.lengths(), ids.device()));
   }
 
   // A model that shares this one's weights. Throws if an adapter names no projection.

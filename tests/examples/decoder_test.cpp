@@ -102,6 +102,21 @@ TEST_P(Decoder, ATightBatchGivesWhatEachPromptGivesAloneOnTheReference) {
             expected);
 }
 
+TEST_P(Decoder, TrainsAsTheReferenceDoes) {
+  const auto losses = [] {
+    const decoder::Model model = TinyPhi().load();
+    decoder::Trainer trainer(model, decoder::initial_adapters(model, 4), 0.5);
+    Floats all;
+    for (const Ints& lengths : {Ints{22, 3}, Ints{5}, Ints{22, 0, 2}}) {
+      all.push_back(floats(trainer.step(prompts_of(lengths)).loss)[0]);
+    }
+    EXPECT_EQ(trainer.traces().size(), 2);
+    return all;
+  };
+  EXPECT_THAT(losses(), testing::Pointwise(testing::FloatNear(1e-4),
+                                           with_context({.kernels = Kernels::reference}, losses)));
+}
+
 TEST(DecoderOnHost, ALaterRequestJoinsAndLeavesWhileAnotherRuns) {
   const decoder::Model model = TinyPhi().load();
   decoder::Scheduler scheduler(model, {.token_budget = 9, .prefill_chunk = 8, .cache_tokens = 96});
