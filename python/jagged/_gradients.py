@@ -20,10 +20,6 @@ def _holds_floats(leaf: object) -> bool:
     return isinstance(leaf, Tensor | JaggedTensor) and leaf.dtype in _FLOATS
 
 
-def _program_of(function: Function) -> "Program[..., Any]":
-    return function if isinstance(function, Program) else Program(function)
-
-
 class _DifferentiatedCall(_Call):
     """Takes the gradients of the arguments at the indices in `chosen`."""
 
@@ -89,11 +85,12 @@ class Pullback:
 
 
 def _cache_of(function: Function) -> _core._TraceCache:
-    cache = _program_of(function)._cache
+    if isinstance(function, Program):
+        return function._cache
     try:
-        return cache if isinstance(function, Program) else _CACHES.setdefault(function, cache)
+        return _CACHES.get(function) or _CACHES.setdefault(function, Program(function)._cache)
     except TypeError:  # It takes no weak reference, so its traces would never be freed.
-        return cache
+        return Program(function)._cache
 
 
 def vjp(function: Function, /, *args: object, has_aux: bool = False) -> tuple[Any, ...]:
@@ -114,7 +111,7 @@ class ValueAndGrad:
 
     def __init__(self, function: Function, argnums: int | Sequence[int], has_aux: bool) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._program = _program_of(function)
+        self._program = function if isinstance(function, Program) else Program(function)
         self._argnums = argnums
         self._has_aux = has_aux
 

@@ -54,15 +54,7 @@ void launch_cat(const Call& call, const Values& results, Context::Impl& context)
 }
 
 void cat_gradient(Backward& backward) {
-  const auto dim = backward.call.attribute<int64_t>("dim");
-  SymInt first = 0;
-  for (size_t i = 0; i < backward.call.inputs.size(); ++i) {
-    const SymInt end = first + backward.input(i).size(dim);
-    backward.give(i, [&] {
-      return backward.cotangent().visit([&](const auto& g) { return slice(g, dim, first, end); });
-    });
-    first = end;
-  }
+  share_gradient_along(backward, backward.call.attribute<int64_t>("dim"));
 }
 
 constexpr Op kCat{kCatName, cat_type, nullptr, launch_cat, cat_gradient};

@@ -1,4 +1,4 @@
-// At kinks and ties these choose as PyTorch does.
+// docs/gradients.md says what these choose at kinks and ties.
 
 #include "src/ops/elementwise_gradient.h"
 

@@ -82,14 +82,7 @@ void launch_concatenate(const Call& call, const Values& results, Context::Impl& 
   }
 }
 
-void concatenate_gradient(Backward& backward) {
-  SymInt first = 0;
-  for (size_t i = 0; i < backward.call.inputs.size(); ++i) {
-    const SymInt end = first + backward.input(i).size(0);
-    backward.give(i, [&] { return slice(backward.cotangent().dense(), 0, first, end); });
-    first = end;
-  }
-}
+void concatenate_gradient(Backward& backward) { share_gradient_along(backward, 0); }
 
 constexpr Op kConcatenate{"from_sequences", concatenate_type, nullptr, launch_concatenate,
                           concatenate_gradient};

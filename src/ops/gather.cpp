@@ -63,6 +63,10 @@ void launch_gather(const Call& call, int64_t dim, const Value& result, Context::
   context.launch(kernels::GatherArgs{flat.ids(), source, destination, static_cast<int>(dim)});
 }
 
+void gather_gradient(Backward& backward) {
+  gather_gradient(backward, backward.call.attribute<int64_t>("dim"));
+}
+
 void gather_gradient(Backward& backward, int64_t dim) {
   const Array source = backward.input(0);
   if (source.batch() == nullptr) {

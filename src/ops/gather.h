@@ -26,5 +26,7 @@ class FlatIds {
 Type gathered_type(const Call& call, int64_t dim);
 void launch_gather(const Call& call, int64_t dim, const Value& result, Context::Impl& context);
 void gather_gradient(Backward& backward, int64_t dim);
+// For a call whose attribute `dim` names it.
+void gather_gradient(Backward& backward);
 
 }  // namespace jagged

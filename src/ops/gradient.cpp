@@ -86,6 +86,17 @@ void part_gradient(Backward& backward) {
   backward.give(0, whole);
 }
 
+void share_gradient_along(Backward& backward, int64_t dim) {
+  SymInt first = 0;
+  for (size_t i = 0; i < backward.call.inputs.size(); ++i) {
+    const SymInt end = first + backward.input(i).size(dim);
+    backward.give(i, [&] {
+      return backward.cotangent().visit([&](const auto& g) { return slice(g, dim, first, end); });
+    });
+    first = end;
+  }
+}
+
 void check_same_type(std::string_view operation, std::string_view what, const Value& found,
                      const Array& expected) {
   if (!has_elements(found)) {

@@ -62,6 +62,8 @@ void no_gradient(Backward& backward);
 void pass_gradient(Backward& backward);
 // The rule of a view of some elements of the first input, as its first result.
 void part_gradient(Backward& backward);
+// For inputs that follow each other along `dim` of the result.
+void share_gradient_along(Backward& backward, int64_t dim);
 
 // Throws unless `found` is a tensor or batch of the type and on the device of `expected`.
 void check_same_type(std::string_view operation, std::string_view what, const Value& found,

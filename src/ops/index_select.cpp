@@ -29,11 +29,7 @@ void launch_dense(const Call& call, const Values& results, Context::Impl& contex
   launch_gather(call, call.attribute<int64_t>("dim"), results[0], context);
 }
 
-void select_gradient(Backward& backward) {
-  gather_gradient(backward, backward.call.attribute<int64_t>("dim"));
-}
-
-constexpr Op kIndexSelect{kSelectName, dense_type, nullptr, launch_dense, select_gradient};
+constexpr Op kIndexSelect{kSelectName, dense_type, nullptr, launch_dense, gather_gradient};
 
 Types pick_type(const Call& call) {
   check_indices(call.name, "indices", call.tensor(1));

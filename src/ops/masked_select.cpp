@@ -50,13 +50,9 @@ void launch_kept(const Call& call, const Values& results, Context::Impl& context
   launch_gather(call, call.attribute<int64_t>("dim"), results[0], context);
 }
 
-void kept_gradient(Backward& backward) {
-  gather_gradient(backward, backward.call.attribute<int64_t>("dim"));
-}
-
 constexpr Op kFindKept{"masked_select", find_type, nullptr, launch_find};
 constexpr Op kPlaceKept{"masked_select.lengths", place_type, derive_place};
-constexpr Op kCopyKept{"masked_select.tokens", kept_type, nullptr, launch_kept, kept_gradient};
+constexpr Op kCopyKept{"masked_select.tokens", kept_type, nullptr, launch_kept, gather_gradient};
 
 }  // namespace
 
