@@ -1,6 +1,6 @@
 #include "bench/lengths_file.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

@@ -38,7 +38,7 @@ inline benchmark::Counter billions_per_second(double per_iteration) {
 }
 
 template <class... Args>
-benchmark::internal::Benchmark* add(const std::string& name, const Args&... args) {
+auto* add(const std::string& name, const Args&... args) {
   return benchmark::RegisterBenchmark(name.c_str(), args...)->Unit(benchmark::kMillisecond);
 }
 

@@ -1,7 +1,7 @@
 // Runs attention on a batch of mixed lengths, checks it against the float64 reference, and shows
 // what the same batch costs when it is padded.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <jagged/jagged.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 // jagged-bert-probe: runs one stage of the encoder, so that Python can compare it with others.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <jagged/jagged.h>
 
 #include <chrono>

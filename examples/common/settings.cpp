@@ -1,6 +1,6 @@
 #include "common/settings.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <fstream>
@@ -118,7 +118,8 @@ std::string Settings::text(std::string_view fallback) const {
 
 void Settings::expect(std::initializer_list<std::string_view> supported) const {
   if (!is_set() || std::ranges::count(supported, value_->dump()) > 0) return;
-  refuse(fmt::format("but this program supports only {}", fmt::join(supported, " or ")));
+  refuse(fmt::format("but this program supports only {}",
+                     fmt::join(supported.begin(), supported.end(), " or ")));
 }
 
 void Settings::refuse(std::string_view reason) const {

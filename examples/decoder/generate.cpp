@@ -1,6 +1,6 @@
 // jagged-generate: continues each line of token ids, greedily.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <jagged/jagged.h>
 
 #include <CLI/CLI.hpp>

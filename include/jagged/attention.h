@@ -7,6 +7,7 @@
 #include "jagged/tensor.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // The position p, among a sequence's Lk keys, of query i of its Lq queries.
 enum class Alignment : uint8_t {
@@ -61,4 +62,5 @@ AttentionResult scaled_dot_product_attention_with_lse(const JaggedTensor& query,
 // sinks to only one of the two.
 AttentionResult merge_attention(const AttentionResult& a, const AttentionResult& b);
 
+#pragma GCC visibility pop
 }  // namespace jagged

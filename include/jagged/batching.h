@@ -11,6 +11,7 @@
 
 // Lists of indices or counts may be on the CPU, or on x's device.
 namespace jagged {
+#pragma GCC visibility push(default)
 
 struct IndexSelectOptions {
   // The result has at most this many tokens. It spares a wait for lengths or indices on a GPU.
@@ -53,4 +54,5 @@ JaggedTensor masked_select(const JaggedTensor& x, const JaggedTensor& mask);
 // alone, and is never cut.
 std::vector<JaggedTensor> split_by_tokens(const JaggedTensor& x, const SymInt& max_tokens);
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -12,6 +12,7 @@
 #include "jagged/trace.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // The most that each batch among a call's arguments may hold.
 struct GraphCapacity {
@@ -51,7 +52,7 @@ class TraceCache {
   std::vector<Trace> traces() const;
 
  private:
-  class Impl;
+  class [[gnu::visibility("hidden")]] Impl;
   std::shared_ptr<Impl> impl_;
 };
 
@@ -98,4 +99,5 @@ auto compile(Function function, const CompileOptions& options = {}) {
   return Program(std::function(std::move(function)), options);
 }
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -2,12 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 
 #include "jagged/device.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 namespace detail {
 struct Access;
@@ -67,7 +69,7 @@ struct Counters {
 // The threads, stream and memory that operations run with. One thread uses it at a time.
 class Context {
  public:
-  struct Impl;
+  struct [[gnu::visibility("hidden")]] Impl;
 
   explicit Context(const ContextOptions& options = {});
   Context(const Context&) = delete;
@@ -82,6 +84,12 @@ class Context {
   void reset_counters();
   // Gives the pool's cached memory back to the system.
   void release_memory();
+
+  // Times each operation from now on, and forgets those timed before. The latest 100,000 are kept.
+  void start_profile();
+  void stop_profile();
+  // As a Chrome trace, which Perfetto opens. It waits for the GPU to reach what was timed.
+  void write_profile(const std::filesystem::path& path) const;
 
  private:
   friend class ContextScope;
@@ -111,4 +119,5 @@ Device current_device();
 void synchronize(Device device = current_device());
 void release_memory(Device device = current_device());
 
+#pragma GCC visibility pop
 }  // namespace jagged

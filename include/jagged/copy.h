@@ -6,6 +6,7 @@
 #include "jagged/tensor.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // A row-major copy without holes.
 Tensor clone(const Tensor& x);
@@ -30,4 +31,5 @@ JaggedTensor to(const JaggedTensor& x, Device device);
 void copy_(const Tensor& destination, const Tensor& source);
 void copy_(const JaggedTensor& destination, const JaggedTensor& source);
 
+#pragma GCC visibility pop
 }  // namespace jagged

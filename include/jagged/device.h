@@ -6,6 +6,7 @@
 struct CUstream_st;
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // A cudaStream_t. Null is the default stream.
 using CudaStream = CUstream_st*;
@@ -34,4 +35,5 @@ int cuda_device_count();
 // Prints cpu or cuda:0.
 std::ostream& operator<<(std::ostream& stream, Device device);
 
+#pragma GCC visibility pop
 }  // namespace jagged

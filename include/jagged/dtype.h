@@ -6,6 +6,7 @@
 #include <type_traits>
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 enum class DType : uint8_t { float32, float16, bfloat16, int32, int64, boolean };
 
@@ -61,4 +62,5 @@ constexpr bool is_floating_point(DType dtype) {
 // Prints f32, f16, bf16, i32, i64 or bool.
 std::ostream& operator<<(std::ostream& stream, DType dtype);
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -8,6 +8,7 @@
 // a JaggedTensor if any operand is one. Shapes broadcast and dtypes promote as in PyTorch: against
 // [B, j, D], a dense [D] is shared by all tokens, and [B, 1, D] has a row for each sequence.
 namespace jagged {
+#pragma GCC visibility push(default)
 
 #define JAGGED_UNARY(name, function)                           \
   template <detail::AnyTensor T>                               \
@@ -122,4 +123,5 @@ auto clamp(const T& x, const Min& min, const Max& max) {
   return detail::elementwise(detail::Function::clamp, x, min, max);
 }
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -8,6 +8,7 @@
 
 // Ids are int32 or int64, and a table is [rows, D]. An id that is not a row is an error.
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // The table's row for each id: [...] gives [..., D].
 Tensor embedding(const Tensor& ids, const Tensor& table);
@@ -26,4 +27,5 @@ struct EmbeddingBagOptions {
 Tensor embedding_bag(const JaggedTensor& ids, const Tensor& table,
                      const EmbeddingBagOptions& options = {});
 
+#pragma GCC visibility pop
 }  // namespace jagged

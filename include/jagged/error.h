@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // The base of all that the library throws. Every object involved stays usable afterwards.
 class Error : public std::runtime_error {
@@ -40,4 +41,5 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -10,6 +10,7 @@
 #include "jagged/tensor.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // A new row-major tensor whose elements are not set.
 Tensor empty(const Shape& sizes, DType dtype = DType::float32, Device device = current_device());
@@ -41,4 +42,5 @@ Tensor with_name(const Tensor& x, std::string name);
 // Copies tensors [length, ...] into one batch [B, j, ...].
 JaggedTensor from_sequences(const std::vector<Tensor>& sequences);
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -6,6 +6,7 @@
 // arguments' own types. An integer tensor's is zeros, and a plain float's is NaN.
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // x, through which no gradient flows.
 Tensor stop_gradient(const Tensor& x);
@@ -109,4 +110,5 @@ auto value_and_grad(Function function) {
   return value_and_grad<kIndices...>(compile(std::move(function)));
 }
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -10,6 +10,7 @@
 #include "jagged/tensor.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // A batch of sequences of different lengths: [B, j, ...] over values [tokens, ...]. Copying one
 // copies the handle.
@@ -58,4 +59,5 @@ class JaggedTensor {
 // Prints the type and the sequences, with the middle of a large batch left out.
 std::ostream& operator<<(std::ostream& stream, const JaggedTensor& tensor);
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -10,6 +10,7 @@
 // Matrix products of f32, f16 and bf16, summed in float32. A result has the first operand's dtype;
 // on a GPU, a second operand of another dtype is converted to it first.
 namespace jagged {
+#pragma GCC visibility push(default)
 
 enum class Activation : uint8_t { none, relu, gelu, gelu_tanh, silu };
 
@@ -66,4 +67,5 @@ class PackedWeight {
   SymInt outputs_;
 };
 
+#pragma GCC visibility pop
 }  // namespace jagged

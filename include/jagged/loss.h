@@ -7,6 +7,7 @@
 // Logits are floats, [..., classes], and labels are int32 or int64, [...]. Losses are float32. A
 // label that is neither a class nor ignored is an error.
 namespace jagged {
+#pragma GCC visibility push(default)
 
 struct CrossEntropyOptions {
   // A token with this label has no loss and no gradient, whatever its logits hold.
@@ -26,4 +27,5 @@ Tensor cross_entropy_per_token(const Tensor& logits, const Tensor& labels,
 JaggedTensor cross_entropy_per_token(const JaggedTensor& logits, const JaggedTensor& labels,
                                      const CrossEntropyOptions& options = {});
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -6,6 +6,7 @@
 #include <utility>
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 namespace detail {
 struct Access;
@@ -15,7 +16,7 @@ struct Access;
 // they were built and wherever the sequences lie.
 class NestedInt {
  public:
-  struct Impl;
+  struct [[gnu::visibility("hidden")]] Impl;
 
   // Copied, never moved, so that no NestedInt is ever without its lengths.
   NestedInt(const NestedInt&) = default;
@@ -38,4 +39,5 @@ class NestedInt {
 
 std::ostream& operator<<(std::ostream& stream, const NestedInt& size);
 
+#pragma GCC visibility pop
 }  // namespace jagged

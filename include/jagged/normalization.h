@@ -10,6 +10,7 @@
 // These take floats, and give x's shape and dtype. A JaggedTensor's `dim` may be a feature
 // dimension or the ragged one.
 namespace jagged {
+#pragma GCC visibility push(default)
 
 struct NormOptions {
   // Added to the variance, or to the mean square.
@@ -49,4 +50,5 @@ Tensor log_softmax(const Tensor& x, int64_t dim);
 JaggedTensor log_softmax(const JaggedTensor& x, int64_t dim);
 JaggedTensor log_softmax(const JaggedTensor& x, RaggedDim dim);
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -8,6 +8,7 @@
 #include "jagged/value.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // With an input's nested int among its sizes, the result is a packed JaggedTensor.
 struct ResultType {
@@ -42,8 +43,9 @@ class Operation {
   Values operator()(const Values& inputs) const;
 
  private:
-  struct Impl;
+  struct [[gnu::visibility("hidden")]] Impl;
   std::shared_ptr<const Impl> impl_;
 };
 
+#pragma GCC visibility pop
 }  // namespace jagged

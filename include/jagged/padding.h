@@ -10,6 +10,7 @@
 #include "jagged/tensor.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // The side of each sequence that the padding is on.
 enum class Side : uint8_t { right, left };
@@ -56,4 +57,5 @@ inline JaggedTensor from_padded(const Tensor& padded, std::initializer_list<SymI
 // tokens must be adjacent; the padding may be on either side.
 JaggedTensor from_padded_mask(const Tensor& padded, const Tensor& mask);
 
+#pragma GCC visibility pop
 }  // namespace jagged

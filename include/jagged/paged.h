@@ -12,6 +12,7 @@
 #include "jagged/tensor.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // A batch's keys and values in a pool of pages. Token t of sequence i is slot t % page_size of page
 // page_table[i][t / page_size]. Slots and entries that a call has no use for may hold anything.
@@ -77,10 +78,11 @@ class PagedKVCache {
   int64_t free_pages() const;
 
  private:
-  struct Impl;
+  struct [[gnu::visibility("hidden")]] Impl;
   Impl& impl() const;
 
   std::unique_ptr<Impl> impl_;
 };
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -14,6 +14,7 @@
 #include "jagged/tensor.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // A parameter that takes integers as a braced list, a container, or a 1-D int32 or int64 Tensor.
 // Like a span, it may refer to its argument and must not outlive the call.
@@ -54,7 +55,7 @@ struct RaggedOptions {
 // synchronisation, and whatever gives the host a number that depends on the lengths fetches them.
 class Ragged {
  public:
-  struct Impl;
+  struct [[gnu::visibility("hidden")]] Impl;
 
   // A batch of no sequences.
   Ragged() = default;
@@ -100,4 +101,5 @@ class Ragged {
 
 std::ostream& operator<<(std::ostream& stream, const Ragged& ragged);
 
+#pragma GCC visibility pop
 }  // namespace jagged

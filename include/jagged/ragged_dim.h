@@ -1,6 +1,7 @@
 #pragma once
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // Names a JaggedTensor's ragged dimension, wherever it is: mean(x, kRaggedDim).
 struct RaggedDim {
@@ -8,4 +9,5 @@ struct RaggedDim {
 };
 inline constexpr RaggedDim kRaggedDim{};
 
+#pragma GCC visibility pop
 }  // namespace jagged

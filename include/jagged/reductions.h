@@ -12,6 +12,7 @@
 //   sum(x, -1)          a feature dimension, as a JaggedTensor [B, j]
 //   sum(x, kRaggedDim)  each sequence, as a Tensor [B, D]
 namespace jagged {
+#pragma GCC visibility push(default)
 
 struct ReduceOptions {
   // Whether the dimension stays, with size 1, so that the result broadcasts against the input.
@@ -86,4 +87,5 @@ TopK<JaggedTensor> topk(const JaggedTensor& x, const SymInt& k, int64_t dim = -1
 TopK<JaggedTensor> topk(const JaggedTensor& x, const SymInt& k, RaggedDim dim,
                         const TopKOptions& options = {});
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -8,6 +8,7 @@
 #include "jagged/tensor.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // Which two of the 2n rotated features turn together.
 enum class Pairing : uint8_t {
@@ -39,4 +40,5 @@ JaggedTensor rotary_embedding(const JaggedTensor& x, const Tensor& frequencies,
 Tensor rotary_embedding(const Tensor& x, const Tensor& frequencies,
                         const RotaryOptions& options = {});
 
+#pragma GCC visibility pop
 }  // namespace jagged

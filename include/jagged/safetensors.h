@@ -14,6 +14,7 @@
 #include "jagged/tensor.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // A file could not be read or written, or does not hold what it should.
 class FileError : public Error {
@@ -25,7 +26,7 @@ class FileError : public Error {
 // it. Copying one copies the handle.
 class Checkpoint {
  public:
-  struct Impl;
+  struct [[gnu::visibility("hidden")]] Impl;
 
   // No tensors.
   Checkpoint() = default;
@@ -69,4 +70,5 @@ struct SaveOptions {
 void save_safetensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors,
                       const SaveOptions& options = {});
 
+#pragma GCC visibility pop
 }  // namespace jagged

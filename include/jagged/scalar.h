@@ -5,6 +5,7 @@
 #include <variant>
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // A number given to an operation. Integers stay exact, which a double would not keep them.
 class Scalar {
@@ -24,4 +25,5 @@ class Scalar {
   std::variant<int64_t, double> value_;
 };
 
+#pragma GCC visibility pop
 }  // namespace jagged

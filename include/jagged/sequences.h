@@ -9,6 +9,7 @@
 #include "jagged/tensor.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // start, start + step, ... up to but not including `end`.
 Tensor arange(const SymInt& end, DType dtype = DType::int64, Device device = current_device());
@@ -48,4 +49,5 @@ struct EndTokenOptions {
 Tensor first_token(const JaggedTensor& x, const EndTokenOptions& options = {});
 Tensor last_token(const JaggedTensor& x, const EndTokenOptions& options = {});
 
+#pragma GCC visibility pop
 }  // namespace jagged

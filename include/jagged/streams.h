@@ -6,6 +6,7 @@
 // For running kernels of your own beside the library's. It orders its own operations across
 // streams, and needs to be told only of yours.
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // The stream on which this thread's operations on a GPU run.
 CudaStream current_stream(Device device);
@@ -16,4 +17,5 @@ CudaStream current_stream(Device device);
 void record_read(const Tensor& x);
 void record_write(const Tensor& x);
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -12,6 +12,7 @@
 #include "jagged/nested_int.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 namespace detail {
 enum class Relation : uint8_t { eq, ne, lt, le, gt, ge };
@@ -94,4 +95,5 @@ using Shape = std::vector<SymInt>;
 std::ostream& operator<<(std::ostream& stream, const SymInt& size);
 std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 
+#pragma GCC visibility pop
 }  // namespace jagged

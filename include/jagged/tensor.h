@@ -15,6 +15,7 @@
 #include "jagged/sym_int.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 struct BorrowOptions {
   // In elements, none negative. Empty means row-major.
@@ -29,7 +30,7 @@ struct BorrowOptions {
 // A dense strided view of shared memory, with at most 8 dimensions. Copying one copies the handle.
 class Tensor {
  public:
-  struct Impl;
+  struct [[gnu::visibility("hidden")]] Impl;
 
   // f32[0].
   Tensor() = default;
@@ -105,4 +106,5 @@ class Tensor {
 // Prints the type and the elements, with the middle of a large tensor left out.
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -12,6 +12,7 @@
 #include "jagged/detail/traceable.h"
 
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // What a function does to its arguments, for all that pass its guards.
 struct Trace {
@@ -111,4 +112,5 @@ Examination examine(Function function, const Examples&... examples) {
   return detail::with_invocation(detail::examine, std::function(std::move(function)), examples...);
 }
 
+#pragma GCC visibility pop
 }  // namespace jagged

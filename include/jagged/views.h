@@ -11,6 +11,7 @@
 // Results share memory with their input; only reshape and flatten may copy instead. A
 // JaggedTensor's batch dimension stays first, and its ragged dimension stays whole.
 namespace jagged {
+#pragma GCC visibility push(default)
 
 // The same elements in another shape; one size may be -1. For a JaggedTensor, the shape starts with
 // the batch size and names the ragged dimension by its nested int, or by -1 in its present place.
@@ -80,4 +81,5 @@ JaggedTensor narrow(const Tensor& padded, const Indices& starts, const Indices& 
 JaggedTensor from_dense(const Tensor& batch);
 Tensor to_dense(const JaggedTensor& x);
 
+#pragma GCC visibility pop
 }  // namespace jagged

@@ -1,5 +1,6 @@
 #include "arrays.h"
 
+#include <jagged/detail/loan.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>
 
@@ -10,7 +11,6 @@
 
 #include "bindings.h"
 #include "devices.h"
-#include "loan.h"
 
 namespace jagged::python {
 namespace {
@@ -25,6 +25,7 @@ struct DlpackType {
 };
 
 using namespace nb::literals;
+using detail::Loan;
 using Code = nb::dlpack::dtype_code;
 constexpr std::array<DlpackType, 6> kTypes = {{{DType::float32, Code::Float},
                                                {DType::float16, Code::Float},

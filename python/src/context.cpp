@@ -1,3 +1,5 @@
+#include <nanobind/stl/filesystem.h>
+
 #include <algorithm>
 #include <list>
 
@@ -90,7 +92,12 @@ void bind_context(nb::module_& module) {
            "Waits for the stream, and raises if its kernels met bad data.")
       .def("counters", &Context::counters)
       .def("reset_counters", &Context::reset_counters)
-      .def("release_memory", &Context::release_memory, WithoutGil());
+      .def("release_memory", &Context::release_memory, WithoutGil())
+      .def("start_profile", &Context::start_profile,
+           "Times each operation from now on, and forgets those timed before.")
+      .def("stop_profile", &Context::stop_profile)
+      .def("write_profile", &Context::write_profile, "path"_a, WithoutGil(),
+           "As a Chrome trace, which Perfetto opens.");
   bind_current_context(module);
 }
 

@@ -13,6 +13,8 @@
 
 namespace jagged {
 
+class Profile;
+
 struct Context::Impl final : kernels::Resources {
   explicit Impl(const ContextOptions& options);
   Impl(const Impl&) = delete;
@@ -57,6 +59,8 @@ struct Context::Impl final : kernels::Resources {
   // For other devices, by index: a GPU context's for the CPU, and a thread's own for its GPUs.
   std::map<int, Impl> companions;
   std::atomic<int64_t> kernel_launches = 0;
+  // Null until one is started. A GPU context shares it with its companion.
+  std::shared_ptr<Profile> profile;
   // The thread that has this context in scope, and how many times.
   std::atomic<std::thread::id> user = std::thread::id();
   int scopes = 0;

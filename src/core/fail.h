@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <new>
 #include <string>
@@ -34,13 +34,23 @@ decltype(auto) printable(const T& value) {
   }
 }
 
+// fmt 9 has only the conversion, which fmt 12 deprecates.
+template <class Format>
+fmt::string_view format_text(const Format& format) {
+  if constexpr (requires { format.get(); }) {
+    return format.get();
+  } else {
+    return format;
+  }
+}
+
 // Throws InvalidArgument: "operation: what was found; what to do".
 template <class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(
     std::string_view operation,
     fmt::format_string<decltype(printable(std::declval<const Args&>()))...> format,
     const Args&... args) {
-  const fmt::string_view text = format;
+  const fmt::string_view text = format_text(format);
   [&](const auto&... shown) {
     throw_invalid(operation, {text.data(), text.size()}, fmt::make_format_args(shown...));
   }(printable(args)...);

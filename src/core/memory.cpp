@@ -1,6 +1,6 @@
 #include "src/core/memory.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 

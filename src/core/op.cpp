@@ -5,6 +5,7 @@
 #include "jagged/factories.h"
 #include "src/core/context_impl.h"
 #include "src/core/destination.h"
+#include "src/core/profile.h"
 #include "src/core/ragged_impl.h"
 #include "src/core/shape.h"
 #include "src/core/tensor_impl.h"
@@ -62,6 +63,13 @@ void will_write(Stream& stream, const Value& result) {
   for_each_tensor(result, [&](const Tensor& x) {
     x.is_writable() ? stream.will_write(x) : stream.will_read(x);
   });
+}
+
+void observe(const Context::Impl& context, const Call& call, const std::function<void()>& body) {
+  if (!context.profile || !context.profile->is_running) return in_nvtx_range(call.name, body);
+  // A user's kernel might start another profile.
+  const std::shared_ptr<Profile> profile = context.profile;
+  profile->measure(call, context.stream.get(), [&] { in_nvtx_range(call.name, body); });
 }
 
 Values shapes_only(const Op& op, const Call& call, const Value& out) {
@@ -151,14 +159,14 @@ const TensorType& values_type(const Type& type) {
 }
 
 void run_on(Context::Impl& context, const Call& call, const std::function<void()>& body) {
-  if (!context.stream) return body();
+  if (!context.stream) return observe(context, call, body);
   context.stream->run(call.name, [&] {
     for (const Value& input : call.inputs) {
       for_each_tensor(input, [&](const Tensor& x) {
         if (x.device() == context.device) context.stream->will_read(x);
       });
     }
-    body();
+    observe(context, call, body);
   });
 }
 

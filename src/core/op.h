@@ -170,7 +170,8 @@ Device result_device(const Op& op, const Call& call, const Value& out);
 // A dense result's own type, or that of a batch's values.
 const TensorType& values_type(const Type& type);
 
-// Calls `body` as an operation of `context` that reads the call's inputs on that device.
+// Calls `body` as an operation of `context` that reads the call's inputs on that device, and shows
+// it to profilers.
 void run_on(Context::Impl& context, const Call& call, const std::function<void()>& body);
 
 // `first`, then each size of `shape`: the inputs of an operation that takes a shape.

@@ -16,6 +16,14 @@
 // All that the core asks of CUDA. src/cuda provides it, also in a build without CUDA.
 namespace jagged {
 
+// When a GPU reaches a point in a stream's work.
+class Timestamp {
+ public:
+  virtual ~Timestamp() = default;
+  // Waits for both.
+  virtual double microseconds_since(const Timestamp& earlier) const = 0;
+};
+
 // A context's side on a GPU.
 class Stream {
  public:
@@ -52,12 +60,17 @@ class Stream {
 
   // What the graph that is being captured has uploaded and planned; null outside a capture.
   virtual DeviceCache* capture_cache() = 0;
+  // Null in a capture.
+  virtual std::unique_ptr<Timestamp> timestamp() = 0;
 
   std::atomic<int64_t> synchronizations = 0;
   std::atomic<int64_t> transfers = 0;
 };
 
 std::unique_ptr<Stream> open_stream(const ContextOptions& options);
+
+// Calls `body` within an NVTX range, which Nsight shows.
+void in_nvtx_range(std::string_view name, const std::function<void()>& body);
 
 struct GpuCount {
   int count = 0;

@@ -1,5 +1,5 @@
-// Stands in for this folder in a build without CUDA. No Device there is a GPU, so only the count
-// can be asked for.
+// Stands in for this folder in a build without CUDA. No Device there is a GPU, so those that
+// throw are never reached.
 
 #include "jagged/error.h"
 #include "src/core/stream.h"
@@ -10,6 +10,8 @@ namespace {
 constexpr const char* kReason = "jagged was built without CUDA";
 
 }  // namespace
+
+void in_nvtx_range(std::string_view /*name*/, const std::function<void()>& body) { body(); }
 
 GpuCount count_gpus() { return {0, kReason}; }
 

@@ -12,6 +12,7 @@
 #include "src/cuda/capture.h"
 #include "src/cuda/runtime.h"
 #include "src/cuda/storage.h"
+#include "src/cuda/timestamp.h"
 
 namespace jagged {
 namespace cuda {
@@ -164,6 +165,10 @@ class GpuStream final : public Stream {
 
   DeviceCache* capture_cache() override {
     return operation_->capture ? &operation_->capture->cache : nullptr;
+  }
+
+  std::unique_ptr<Timestamp> timestamp() override {
+    return operation_->capture ? nullptr : record_timestamp(gpu_.stream);
   }
 
  private:

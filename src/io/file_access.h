@@ -1,10 +1,12 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <filesystem>
 #include <string>
 #include <string_view>
+
+#include "src/core/fail.h"
 
 namespace jagged::io {
 
@@ -19,7 +21,7 @@ struct FileAccess {
   // Throws FileError: `operation: "path": cause`.
   template <class... Args>
   [[noreturn]] void fail(fmt::format_string<const Args&...> cause, const Args&... args) const {
-    throw_error(fmt::vformat(cause, fmt::make_format_args(args...)));
+    throw_error(fmt::vformat(format_text(cause), fmt::make_format_args(args...)));
   }
 
   // The same, with errno's reason why `step` failed.

@@ -35,8 +35,19 @@ Types chain_type(const Call& call) {
   return {RaggedType{batch_size, lengths_device(call), true}};
 }
 
+// For lengths on the host, whose bounds are exact.
+void check_total_tokens(const Call& call) {
+  int64_t total = 0;
+  for (const Value& part : call.inputs) {
+    total += token_bound(batch_of(part).ragged());
+    if (total > kMaxElements)
+      fail(call.name, "the parts together are past the limit of 2^56 tokens");
+  }
+}
+
 Values derive_chain(const Call& call, const Types& types) {
   const Device device = lengths_device(call);
+  if (!device.is_cuda()) check_total_tokens(call);
   Context::Impl& context = current_context(device);
   const int64_t sequences = std::get<RaggedType>(types[0]).batch_size.value();
   const int64_t batches = std::ssize(call.inputs);

@@ -1,6 +1,6 @@
 // A chain of elementwise functions as one pass over memory. Only a trace's passes make one.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "src/core/context_impl.h"
 #include "src/core/tensor_impl.h"

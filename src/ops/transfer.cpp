@@ -21,9 +21,10 @@ Values derive_transfer(const Call& call, const Types& /*types*/) {
   const Tensor& source = call.tensor(0);
   const auto device = call.attribute<Device>("device");
   Context::Impl& target = current_context(device);
-  Stream& stream = *(device.is_cuda() ? target : current_context(source.device())).stream;
+  Context::Impl& mover = device.is_cuda() ? target : current_context(source.device());
+  Stream& stream = *mover.stream;
   Tensor result;
-  stream.run(call.name, [&] {
+  run_on(mover, call, [&] {
     // A replay would repeat the bytes of today, or write to memory that is long gone.
     if (stream.capture_cache() != nullptr) {
       fail(call.name, "a move from {} to {} cannot be captured in a graph; do it before or after",

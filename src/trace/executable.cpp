@@ -240,7 +240,8 @@ void Executable::run_step(int place, Frame& frame) const {
                                              graph_.variables[id].ragged_dim);
       }
     }
-    node.op->launch(call, own.results, *frame.cpu);
+    const auto fill = [&] { node.op->launch(call, own.results, *frame.cpu); };
+    run_on(*frame.cpu, call, std::cref(fill));
     for (size_t i = 0; i < own.results.size(); ++i) {
       frame.variables[node.results[i]] = std::move(own.results[i]);
     }

@@ -1,6 +1,6 @@
 #include "src/trace/graph.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <numeric>
 

@@ -1,6 +1,6 @@
 // A trace as a program, and as a picture.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <ostream>

@@ -111,15 +111,11 @@ class Replays::Replay {
   }
   const std::vector<Shape>& shapes() const { return shapes_; }
 
-  Values run(const Values& arguments, Stream& stream) const {
+  Values run(const Values& arguments, Context::Impl& context) const {
     load(arguments);
-    stream.run(kReplay, [&] {
-      for (const Buffer& buffer : buffers_) {
-        stream.will_read(buffer.values);
-        stream.will_read(buffer.lengths);
-      }
-      launch_();
-    });
+    Values read;
+    for (const Buffer& buffer : buffers_) read.insert(read.end(), {buffer.values, buffer.lengths});
+    run_on(context, {kReplay, read, {}}, launch_);
     const Graph& graph = captured_->executable->graph();
     Values results = results_;
     for (size_t i = 0; i < results.size(); ++i) {
@@ -221,7 +217,7 @@ std::optional<Values> Replays::run(const std::shared_ptr<const CachedTrace>& tra
       const std::lock_guard lock(mutex_);
       replays_.push_back(replay);
     }
-    return replay->run(call.leaves, *context.stream);
+    return replay->run(call.leaves, context);
   });
 }
 

@@ -1,6 +1,6 @@
 #include "src/trace/size_program.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

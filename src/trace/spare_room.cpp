@@ -1,6 +1,6 @@
 #include "src/trace/spare_room.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

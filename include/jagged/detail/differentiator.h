@@ -7,6 +7,7 @@
 // What the templates of gradients.h share. Not for users.
 
 namespace jagged::detail {
+#pragma GCC visibility push(default)
 
 // Zeros that take no memory for a tensor or a batch. Any other leaf stays as it is.
 Value in_place_of_gradient(const Value& leaf);
@@ -56,4 +57,5 @@ struct Differentiator {
   }
 };
 
+#pragma GCC visibility pop
 }  // namespace jagged::detail

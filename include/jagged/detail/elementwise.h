@@ -14,6 +14,7 @@
 
 // What the templates of elementwise.h are made of. Not for users.
 namespace jagged::detail {
+#pragma GCC visibility push(default)
 
 template <class T>
 concept AnyTensor = std::same_as<T, Tensor> || std::same_as<T, JaggedTensor>;
@@ -54,4 +55,5 @@ auto elementwise(Function function, const T&... operands) {
   }
 }
 
+#pragma GCC visibility pop
 }  // namespace jagged::detail

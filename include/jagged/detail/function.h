@@ -3,6 +3,7 @@
 #include <cstdint>
 
 namespace jagged::detail {
+#pragma GCC visibility push(default)
 
 // How the templates of elementwise.h name an operation to the library. Not for users.
 enum class Function : uint8_t {
@@ -57,4 +58,5 @@ enum class Function : uint8_t {
   clamp,
 };
 
+#pragma GCC visibility pop
 }  // namespace jagged::detail

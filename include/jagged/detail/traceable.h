@@ -12,6 +12,7 @@
 
 // How the templates of trace.h and compile.h hand a function to the library. Not for users.
 namespace jagged::detail {
+#pragma GCC visibility push(default)
 
 // Which gradients a call asks for.
 struct Differentiation {
@@ -120,4 +121,5 @@ auto with_invocation(const Use& use, const std::function<Result(Arguments...)>& 
   return use(Invocation<Result, Arguments...>(function, arguments...));
 }
 
+#pragma GCC visibility pop
 }  // namespace jagged::detail

@@ -20,6 +20,7 @@
 
 // Taking a traced function's arguments and results apart, and putting them together. Not for users.
 namespace jagged::detail {
+#pragma GCC visibility push(default)
 
 template <class T>
 concept Leaf = std::same_as<T, Tensor> || std::same_as<T, JaggedTensor> ||
@@ -138,4 +139,5 @@ void replace_leaves(T& x, Value*& next) {
   }
 }
 
+#pragma GCC visibility pop
 }  // namespace jagged::detail

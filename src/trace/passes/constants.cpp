@@ -1,6 +1,6 @@
 // Work that needs no argument, done once.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

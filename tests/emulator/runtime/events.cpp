@@ -1,3 +1,6 @@
+#include <chrono>
+#include <memory>
+
 #include "tests/emulator/runtime/call.h"
 #include "tests/emulator/runtime/capture.h"
 #include "tests/emulator/runtime/devices.h"
@@ -5,8 +8,12 @@
 
 using namespace jagged::emulator;
 
+using EventClock = std::chrono::steady_clock;
+
 struct CUevent_st {
   int device;
+  // When the stream reached it, or null if it is not timed. Queued work may outlive the event.
+  std::shared_ptr<EventClock::time_point> time;
   Position position = {};
   // The capture that it was last recorded in, or zero.
   unsigned long long capture_id = 0;
@@ -23,9 +30,11 @@ cudaError_t check_host_may_ask(cudaEvent_t event) {
 
 }  // namespace
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return fallible_call([&] {
-    *event = handles<CUevent_st>().add({current_device()});
+    const bool is_timed = (flags & cudaEventDisableTiming) == 0;
+    *event = handles<CUevent_st>().add(
+        {current_device(), is_timed ? std::make_shared<EventClock::time_point>() : nullptr});
     return cudaSuccess;
   });
 }
@@ -42,7 +51,10 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
       return cudaErrorInvalidResourceHandle;
     }
     // Even on an idle stream, the event is not complete until something waits for it.
-    if (const cudaError_t error = enqueue(stream, [] {})) return error;
+    const auto reach = [time = event->time] {
+      if (time) *time = EventClock::now();
+    };
+    if (const cudaError_t error = enqueue(stream, reach)) return error;
     const Capture* capture = capture_of(stream);
     event->position = capture != nullptr ? Position{} : stream->end;
     event->capture_id = capture != nullptr ? capture->id : 0;
@@ -62,6 +74,18 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     if (const cudaError_t error = check_host_may_ask(event)) return error;
     run_until(event->position);
     return take_fault();
+  });
+}
+
+cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
+  return fallible_call([&] {
+    for (cudaEvent_t event : {start, end}) {
+      if (const cudaError_t error = check_host_may_ask(event)) return error;
+      if (!event->time) return cudaErrorInvalidResourceHandle;
+      if (!has_reached(event->position)) return cudaErrorNotReady;
+    }
+    *ms = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
+    return cudaSuccess;
   });
 }
 
