@@ -1,16 +1,19 @@
 cmake_minimum_required(VERSION 3.25)
-project(jagged VERSION 0.1.0 LANGUAGES CXX)
+project(jagged VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "Jagged tensors and fast variable-length attention")
 
 option(JAGGED_BUILD_TESTS "Build the tests" OFF)
 option(JAGGED_BUILD_BENCHMARKS "Build jagged-bench" OFF)
 option(JAGGED_BUILD_EXAMPLES "Build the examples" OFF)
 option(JAGGED_BUILD_PYTHON "Build the Python module" OFF)
+option(JAGGED_INSTALL "Add the rules that install and package the C++ library" ${PROJECT_IS_TOP_LEVEL})
 option(JAGGED_HOPPER_KERNELS "Use wgmma on sm_90; check it with make gpu-check first" OFF)
-option(JAGGED_SOURCE_LINES "Compile code that links the library with -g1, for traces" ON)
+option(JAGGED_SOURCE_LINES "Show source lines in traces; compiles code that links the library with -g1" ON)
 set(JAGGED_CUDA AUTO CACHE STRING "ON, OFF, AUTO (on if nvcc is found), or EMULATED for the tests")
-set(JAGGED_OMITTED_SIMD 0 CACHE STRING "Highway targets not to compile, such as HWY_SSE4|HWY_SSSE3")
+set(JAGGED_OMITTED_SIMD 0 CACHE STRING "Highway targets not to compile, such as HWY_AVX3|HWY_SSE4")
 
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 if(PROJECT_IS_TOP_LEVEL)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
   if(NOT CMAKE_BUILD_TYPE)
@@ -20,39 +23,42 @@ endif()
 
 # Before any folder with tests, and cmake/cuda.cmake may add the emulator's.
 if(JAGGED_BUILD_TESTS)
+  if(BUILD_SHARED_LIBS)
+    message(FATAL_ERROR "The tests look inside the library, which a shared one does not allow.")
+  endif()
   enable_testing()
 endif()
 
-find_package(Eigen3 REQUIRED NO_MODULE)
-find_package(fmt 9 REQUIRED)
-find_package(hwy 1.0.3 REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
-find_package(Threads REQUIRED)
-# It turns a trace's addresses into source lines, and comes with GCC.
-find_library(BACKTRACE_LIBRARY backtrace HINTS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
-cmake_path(GET BACKTRACE_LIBRARY PARENT_PATH backtrace_folder)
-find_file(BACKTRACE_HEADER backtrace.h HINTS ${backtrace_folder}/include REQUIRED)
+include(cmake/dependencies.cmake)
 
 # What the library's sources need, and with them the tests that look inside it.
 add_library(jagged_internals INTERFACE)
 target_include_directories(jagged_internals INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(jagged_internals INTERFACE
   Eigen3::Eigen fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads)
-# The kernels keep arrays of vectors, which sizeless types do not allow; Arm uses NEON.
+# The kernels keep arrays of vectors, which SVE's sizeless types do not allow, and gain nothing from
+# the targets between these, each of which takes minutes to compile.
+set(simd_targets "HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR")
 target_compile_definitions(jagged_internals INTERFACE
-  "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|${JAGGED_OMITTED_SIMD})")
+  "HWY_DISABLED_TARGETS=(~(${simd_targets})|${JAGGED_OMITTED_SIMD})")
 
 file(GLOB_RECURSE jagged_sources CONFIGURE_DEPENDS src/*.cpp kernels/*.cpp)
 list(FILTER jagged_sources EXCLUDE REGEX "/(src|kernels)/cuda/[a-z0-9_/]+\\.cpp$")
 add_library(jagged ${jagged_sources})
 add_library(jagged::jagged ALIAS jagged)
-target_include_directories(jagged PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(jagged PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(jagged PUBLIC cxx_std_20)
-target_link_libraries(jagged PRIVATE jagged_internals ${BACKTRACE_LIBRARY})
-# By its path, since GCC's other headers in that folder would confuse another compiler.
-target_compile_definitions(jagged PRIVATE
-  "$<$<COMPILE_LANGUAGE:CXX>:JAGGED_BACKTRACE_HEADER=\"${BACKTRACE_HEADER}\">")
-set_target_properties(jagged PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(jagged PRIVATE
+  "$<BUILD_INTERFACE:jagged_internals;$<TARGET_NAME_IF_EXISTS:jagged_backtrace>>")
+# The public headers make what they declare visible, and the script hides other libraries' templates.
+# The promise of compatibility is to source code, so each minor version has its own soname.
+set_target_properties(jagged PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  DEFINE_SYMBOL "")
+target_link_options(jagged PRIVATE
+  "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map,--no-undefined")
 # Batch invariance: the compiler may not fuse a multiply and an add in one loop and not in another.
 target_compile_options(jagged PRIVATE
   "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-semantic-interposition>")
@@ -70,6 +76,10 @@ set_source_files_properties(
   kernels/cpu/attention/task.cpp kernels/cpu/attention_backward/backward.cpp
   PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
+include(cmake/bundle.cmake)
+if(JAGGED_INSTALL)
+  include(cmake/install.cmake)
+endif()
 if(JAGGED_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()

@@ -14,7 +14,8 @@ CUOBJDUMP := build/tools/cuobjdump/nvidia/cu13/bin/cuobjdump
 
 .PHONY: examples demo build test configure-sanitize sanitize check-kernels python python-test lint bench \
   compare compare-attention compare-backward compare-linear compare-encoder compare-generate \
-  compare-cuda offline-deps gpu-check minilm clean
+  compare-serve compare-cuda offline-deps gpu-check minilm clean check-races shared package \
+  check-install check-packages test-clang test-newest test-aarch64
 
 demo: examples
 	build/demo/examples/jagged-demo
@@ -61,6 +62,55 @@ sanitize: configure-sanitize
 check-kernels: build $(CUOBJDUMP)
 	$(PYTHON) scripts/check_kernels.py --cuobjdump $(CUOBJDUMP) build/release/libjagged.a
 
+check-races:
+	@scripts/install-packages library test clang
+	cmake --preset races --log-level=WARNING
+	cmake --build build/races --target jagged-tests
+	build/races/tests/jagged-tests
+
+shared:
+	@scripts/install-packages library package
+	cmake --preset package --log-level=WARNING
+	cmake --build build/package
+
+package: shared
+	cpack --config build/package/CPackConfig.cmake -B build/package
+
+check-install: build shared
+	tests/package/check-install build/release
+	tests/package/check-install build/package
+
+check-packages: shared
+	@scripts/install-packages python
+	tests/package/check-other-ways build/package
+
+test-clang:
+	@scripts/install-packages library examples test clang
+	cmake --preset clang --log-level=WARNING
+	cmake --build build/clang
+	ctest --test-dir build/clang --output-on-failure
+
+# conda-forge's GCC lacks libbacktrace, so it takes the system's.
+NEWEST := build/tools/newest
+test-newest:
+	@scripts/install-packages library
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(NEWEST) --channel conda-forge gxx_linux-64 \
+	  cmake ninja libhwy fmt eigen nlohmann_json gtest gmock benchmark cli11 cpp-httplib dlpack \
+	  libutf8proc openssl
+	$(NEWEST)/bin/cmake --preset newest --log-level=WARNING \
+	  -DBACKTRACE_LIBRARY=$$(g++ -print-file-name=libbacktrace.a)
+	$(NEWEST)/bin/cmake --build build/newest
+	$(NEWEST)/bin/ctest --test-dir build/newest --output-on-failure
+
+build/tools/aarch64:
+	scripts/aarch64-sysroot $@
+
+test-aarch64: build/tools/aarch64
+	@scripts/install-packages library aarch64
+	cmake --preset aarch64 --log-level=WARNING
+	cmake --build build/aarch64
+	ctest --test-dir build/aarch64 --output-on-failure
+
 .venv/.installed: requirements-dev.txt
 	@scripts/install-packages python
 	python3 -m venv .venv
@@ -89,7 +139,7 @@ bench: build
 
 # One after the other, even under -j. Flags are attention's, so with flags only that runs.
 compare:
-	$(MAKE) -j1 compare-attention $(if $(ARGS),,compare-backward compare-linear compare-encoder compare-generate)
+	$(MAKE) -j1 compare-attention $(if $(ARGS),,compare-backward compare-linear compare-encoder compare-generate compare-serve)
 
 compare-attention: build python
 	.venv/bin/python bench/compare.py --chart build/speed.svg $(ARGS)
@@ -105,6 +155,9 @@ compare-encoder: build python
 
 compare-generate: build python
 	.venv/bin/python bench/compare_generate.py $(ARGS)
+
+compare-serve: build .venv/.installed
+	.venv/bin/python bench/compare_serve.py $(ARGS)
 
 compare-cuda: build python
 	.venv/bin/python bench/compare_cuda.py --chart build/speed-cuda.svg $(ARGS)

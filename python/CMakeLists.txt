@@ -15,5 +15,7 @@ nanobind_add_stub(jagged_stub MODULE _core OUTPUT _core.pyi
   PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt
   PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
 
+bundle_dependencies(jagged/lib OFF bundled)
+set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 install(TARGETS _core LIBRARY DESTINATION jagged)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION jagged)

@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES CXX)
+
+if(JAGGED_FOLDER)
+  add_subdirectory(${JAGGED_FOLDER} jagged)
+elseif(JAGGED_URL)
+  include(FetchContent)
+  FetchContent_Declare(jagged GIT_REPOSITORY ${JAGGED_URL} GIT_TAG ${JAGGED_TAG})
+  FetchContent_MakeAvailable(jagged)
+else()
+  find_package(jagged 0.1 REQUIRED)
+endif()
+
+add_executable(consumer main.cpp)
+target_link_libraries(consumer PRIVATE jagged::jagged)
