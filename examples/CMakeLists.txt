@@ -33,3 +33,5 @@ endfunction()
 
 add_model(bert embed)
 add_model(decoder generate)
+
+add_subdirectory(server)

@@ -13,10 +13,6 @@ namespace {
 
 using jagged::JaggedTensor;
 
-// A CPU wants a batch's activations in its caches; a GPU wants enough to fill it.
-constexpr int64_t kCpuTokenBudget = 512;
-constexpr int64_t kGpuTokenBudget = 32768;
-
 // The last batch of each thread is cut smaller, so that the threads finish together.
 std::vector<JaggedTensor> cut_into_batches(const JaggedTensor& ids, int64_t budget,
                                            size_t threads) {
@@ -33,8 +29,7 @@ std::vector<JaggedTensor> cut_into_batches(const JaggedTensor& ids, int64_t budg
 }  // namespace
 
 Workers::Workers(const WorkerOptions& options)
-    : token_budget_(options.token_budget.value_or(options.device.is_cuda() ? kGpuTokenBudget
-                                                                           : kCpuTokenBudget)),
+    : token_budget_(options.token_budget.value_or(token_budget_for(options.device))),
       together_({.threads = options.threads, .device = options.device}),
       apart_(options.device.is_cuda() ? 1 : options.threads) {}
 

@@ -11,6 +11,9 @@
 
 namespace bert {
 
+// A CPU wants a batch's activations in its caches; a GPU wants enough to fill it.
+inline int64_t token_budget_for(jagged::Device device) { return device.is_cuda() ? 32768 : 512; }
+
 struct WorkerOptions {
   int threads = 1;
   // Where the encoder's weights are.

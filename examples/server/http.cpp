@@ -1,0 +1,144 @@
+#include "server/http.h"
+
+#include <fmt/format.h>
+#include <httplib.h>
+
+#include <chrono>
+#include <future>
+
+namespace server {
+namespace {
+
+using httplib::Request;
+using httplib::Response;
+using Routing = httplib::Server::HandlerResponse;
+
+constexpr size_t kLargestBody = size_t{8} << 20;
+// A client that is cut off while it sends never sees the answer, so up to here the rest is skipped.
+constexpr size_t kLargestSkipped = size_t{128} << 20;
+// Debian's httplib would compress the bare type, which costs more time than it saves.
+constexpr const char* kJson = "application/json; charset=utf-8";
+
+void answer_error(Response& response, int status, std::string_view cause) {
+  response.status = status;
+  response.set_content(format_error(status, cause), kJson);
+  if (status == 429) response.set_header("Retry-After", "1");
+  // Part of the body may be unread, and a client that was turned away should not hold a thread.
+  response.set_header("Connection", "close");
+}
+
+std::string read_body(const Request& request, const httplib::ContentReader& read) {
+  if (request.is_multipart_form_data()) throw Refusal(415, "the body must be JSON, not a form");
+  std::string body;
+  size_t bytes = 0;
+  const bool is_whole = read([&](const char* data, size_t size) {
+    bytes += size;
+    if (bytes <= kLargestBody) body.append(data, size);
+    return bytes <= kLargestSkipped;
+  });
+  if (bytes > kLargestBody) {
+    throw Refusal(413, fmt::format("the body is larger than {} MiB", kLargestBody >> 20));
+  }
+  if (!is_whole) throw Refusal(400, "the body was cut short, or its encoding is damaged");
+  return body;
+}
+
+// Before httplib reads a body, which for these it would keep whole.
+Routing refuse_other_routes(const Request& request, Response& response) {
+  const bool is_health = request.path == "/health";
+  if (!is_health && request.path != "/v1/embeddings") {
+    answer_error(response, 404, "there are only POST /v1/embeddings and GET /health");
+    return Routing::Handled;
+  }
+  const char* method = is_health ? "GET" : "POST";
+  if (request.method == method || (is_health && request.method == "HEAD"))
+    return Routing::Unhandled;
+  answer_error(response, 405, fmt::format("{} takes {}", request.path, method));
+  response.set_header("Allow", method);
+  return Routing::Handled;
+}
+
+void add_routes(httplib::Server& http, const ServedModel& model, Batcher& batcher) {
+  http.set_pre_routing_handler(refuse_other_routes);
+  http.Post("/v1/embeddings", [&](const Request& request, Response& response,
+                                  const httplib::ContentReader& read) {
+    try {
+      const EmbeddingsRequest parsed = parse_request(read_body(request, read), model);
+      response.set_content(format_response(parsed, batcher.embed(parsed.texts), model), kJson);
+    } catch (const Refusal& refusal) {
+      answer_error(response, refusal.status, refusal.what());
+    } catch (const QueueFull& full) {
+      answer_error(response, 429, full.what());
+    } catch (const std::exception& error) {
+      answer_error(response, 500, error.what());
+    }
+  });
+  http.Get("/health", [&](const Request&, Response& response) {
+    const auto [requests, batches, texts] = batcher.counts();
+    response.set_content(fmt::format(R"({{"status":"ok","requests":{},"batches":{},"texts":{}}})",
+                                     requests, batches, texts),
+                         kJson);
+  });
+  http.set_error_handler([](const Request&, Response& response) {
+    if (!response.body.empty()) return;
+    answer_error(response, response.status,
+                 "the request line or a header is malformed or too long");
+  });
+}
+
+// Gives the port.
+int bind_port(httplib::Server& http, const HttpOptions& options) {
+  int listener = -1;
+  // httplib's own choice, SO_REUSEPORT, would let a second server take half of the requests.
+  http.set_socket_options([&listener](int socket) {
+    const int yes = 1;
+    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes));
+    listener = socket;
+  });
+  int port = options.port;
+  if (port == 0) {
+    port = http.bind_to_any_port(options.host);
+  } else if (!http.bind_to_port(options.host, port)) {
+    port = -1;
+  }
+  http.set_socket_options({});
+  // Its backlog of 5 would make a burst of clients wait a second for TCP to try again.
+  if (port < 0 || listen(listener, SOMAXCONN) != 0) {
+    throw std::runtime_error(fmt::format(
+        "cannot listen on port {} of {}: it is taken or reserved, or the host is not this machine",
+        options.port, options.host));
+  }
+  return port;
+}
+
+}  // namespace
+
+void serve_http(const ServedModel& model, Batcher& batcher, const HttpOptions& options,
+                const sigset_t& signals) {
+  httplib::Server http;
+  http.new_task_queue = [&] { return new httplib::ThreadPool(options.connections); };
+  http.set_tcp_nodelay(true);
+  http.set_keep_alive_max_count(1000);
+  add_routes(http, model, batcher);
+  const int port = bind_port(http, options);
+
+  auto listening = std::async(std::launch::async, [&] {
+    const bool was_stopped = http.listen_after_bind();
+    // Ends the wait below, if nothing else has.
+    kill(getpid(), SIGTERM);
+    return was_stopped;
+  });
+  // stop() does nothing until then.
+  while (!http.is_running() &&
+         listening.wait_for(std::chrono::milliseconds(1)) == std::future_status::timeout) {
+  }
+  fmt::print("Listening on http://{}:{}\n", options.host, port);
+  std::fflush(stdout);
+
+  int signal = 0;
+  sigwait(&signals, &signal);
+  http.stop();
+  if (!listening.get()) throw std::runtime_error("the system stopped giving connections");
+}
+
+}  // namespace server

@@ -1,0 +1,206 @@
+"""jagged-serve, through the official client and through plain HTTP."""
+
+import gzip
+import http.client
+import json
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openai
+import pytest
+from example_support import MINILM, PROGRAMS, TEXTS, download, run, write_lines
+from safetensors.numpy import load_file
+
+from running_server import running_server
+
+# The last of TEXTS is past the model's limit.
+*FITTING, TOO_LONG = TEXTS
+# Seconds of work for one thread.
+HEAVY = ["word " * 250] * 40
+
+
+def serving(*flags):
+    return running_server(PROGRAMS / "jagged-serve", download(MINILM), *flags)
+
+
+def client_of(server):
+    url = f"http://127.0.0.1:{server.port}/v1"
+    direct = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(base_url=url, api_key="unused", max_retries=0, http_client=direct)
+
+
+def embed(server, texts, **options):
+    with client_of(server) as client:
+        answer = client.embeddings.create(model="any", input=texts, **options)
+    assert [item.index for item in answer.data] == list(range(len(answer.data)))
+    return np.array([item.embedding for item in answer.data], np.float32)
+
+
+def ask(server, body=None, method="POST", path="/v1/embeddings", headers=None):
+    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
+    connection.request(
+        method, path, json.dumps(body) if isinstance(body, dict) else body, headers or {}
+    )
+    response = connection.getresponse()
+    return response.status, json.load(response)
+
+
+def health(server):
+    return ask(server, method="GET", path="/health")[1]
+
+
+def start_heavy_request(server, pool):
+    answer = pool.submit(embed, server, HEAVY)
+    while health(server)["requests"] == 0:
+        assert not answer.done()
+        time.sleep(0.005)
+    return answer
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving("--threads", 2) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    """jagged-embed's vector for each of TEXTS, from a run on that text alone."""
+    folder = tmp_path_factory.mktemp("alone")
+    out = folder / "out.safetensors"
+    rows = []
+    for text in TEXTS:
+        run(
+            "jagged-embed", "--model", download(MINILM), write_lines(folder / "in.txt", [text]), out
+        )
+        rows.append(load_file(out)["embeddings"][0].copy())
+    return np.array(rows)
+
+
+@pytest.mark.parametrize("options", [{}, {"encoding_format": "float"}, {"dimensions": 384}])
+def test_the_official_client_gets_the_bits_of_jagged_embed(server, alone, options):
+    assert embed(server, FITTING, **options).tobytes() == alone[:-1].tobytes()
+    assert embed(server, TEXTS[2], **options).tobytes() == alone[2].tobytes()
+
+
+def test_token_ids_give_what_their_text_does_and_are_counted(server):
+    hello = [101, 7592, 102]
+    assert embed(server, hello).tobytes() == embed(server, "hello").tobytes()
+    status, answer = ask(server, {"input": [hello, hello], "user": "someone", "dimensions": None})
+    assert (status, answer["object"], answer["model"]) == (200, "list", download(MINILM).name)
+    assert answer["usage"] == {"prompt_tokens": 6, "total_tokens": 6}
+
+
+def test_32_clients_get_their_own_bits_beside_bad_requests(server, alone):
+    def one_client(number):
+        with client_of(server) as client:
+            for turn in range(4):
+                place = (number + turn) % len(FITTING)
+                answer = client.embeddings.create(model="any", input=FITTING[place])
+                assert np.float32(answer.data[0].embedding).tobytes() == alone[place].tobytes()
+                with pytest.raises(openai.BadRequestError, match="token id from 0 to 30521"):
+                    client.embeddings.create(model="any", input=[101, 30522, 102])
+
+    before = health(server)
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(one_client, range(32)))
+    after = health(server)
+    assert after["texts"] - before["texts"] == 128
+    assert after["requests"] == 0
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        (b"", 400, "not valid JSON"),
+        (b'{"input": "a"', 400, "not valid JSON"),
+        (b'{"input": "\xff"}', 400, "UTF-8"),
+        (b'{"input": "\\ud800"}', 400, "surrogate"),
+        (b'{"input": [1e999]}', 400, "overflow"),
+        (b'["a"]', 400, "must be a JSON object"),
+        (b"[" * 1_000_000, 400, "nested deeper"),
+        ({"model": "any"}, 400, "input is missing"),
+        ({"input": []}, 400, "empty list"),
+        ({"input": 7}, 400, "input must be a string or a list, but is number"),
+        ({"input": ["a", None]}, 400, "input[1] must be a string"),
+        ({"input": [{"text": "a"}]}, 400, "has an object within it"),
+        ({"input": ["a"] * 2049}, 400, "2049 texts, more than 2048"),
+        ({"input": ["a", TOO_LONG]}, 400, "input[1] is longer than the model's limit of 256"),
+        ({"input": [101, *[5] * 255, 102]}, 400, "longer than the model's limit"),
+        ({"input": [15339, 1917]}, 400, "this model's token ids, from 101 to 102"),
+        ({"input": [[]]}, 400, "input[0] must be this model's token ids"),
+        ({"input": [101, -1, 102]}, 400, "input[1] must be a token id"),
+        ({"input": [101, 2**32, 102]}, 400, "input[1] must be a token id"),
+        ({"input": "a", "dimensions": 128}, 400, "dimensions must be 384"),
+        ({"input": "a", "encoding_format": "int8"}, 400, "float or base64"),
+        ({"input": "a", "model": 1}, 400, "model must be a string"),
+        ({"input": "a", 'in"put\n': 1}, 400, 'no field named in"put\n'),
+        ({"input": "a", "é" * 1000: 1}, 400, "no field named é"),
+        ({"input": " " * (9 << 20)}, 413, "larger than 8 MiB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_body_is_refused_with_its_cause(server, body, status, cause):
+    actual, answer = ask(server, body)
+    assert actual == status
+    assert cause in answer["error"]["message"]
+
+
+def test_the_limit_holds_however_the_body_is_sent(server):
+    large = b" " * (9 << 20)
+    assert ask(server, iter([large]))[0] == 413
+    assert ask(server, gzip.compress(large), headers={"Content-Encoding": "gzip"})[0] == 413
+
+
+def test_curls_default_content_type_a_byte_order_mark_and_crlf_are_taken(server):
+    body = b'\xef\xbb\xbf{\r\n"input": "a"' + b" " * 10_000 + b"}\r\n"
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert ask(server, body, headers=form) == ask(server, {"input": "a"})
+
+
+def test_other_routes_and_protocols_are_refused_in_json(server):
+    assert ask(server, {}, path="/v1/chat/completions")[0] == 404
+    assert ask(server, method="GET")[0] == 405
+    assert ask(server, b"", headers={"Content-Type": "multipart/form-data; boundary=a"})[0] == 415
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(b"hello\r\n\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_a_client_that_leaves_harms_no_one(server, alone):
+    connection = http.client.HTTPConnection("127.0.0.1", server.port)
+    connection.request("POST", "/v1/embeddings", json.dumps({"input": ["a"] * 200}))
+    connection.close()
+    assert embed(server, TEXTS[2]).tobytes() == alone[2].tobytes()
+
+
+def test_truncation_is_asked_for_by_name(alone):
+    with serving("--truncate") as server:
+        assert embed(server, TOO_LONG).tobytes() == alone[-1].tobytes()
+
+
+def test_a_full_queue_answers_429_and_then_recovers():
+    with serving("--queue", 1, "--threads", 1) as server, ThreadPoolExecutor() as pool:
+        heavy = start_heavy_request(server, pool)
+        with pytest.raises(openai.RateLimitError, match="the queue is full") as refusal:
+            embed(server, "a")
+        assert refusal.value.response.headers["Retry-After"] == "1"
+        assert len(heavy.result()) == len(HEAVY)
+        assert len(embed(server, "a")) == 1
+
+
+def test_sigterm_finishes_what_was_accepted():
+    with serving("--threads", 1) as server, ThreadPoolExecutor() as pool:
+        heavy = start_heavy_request(server, pool)
+        server.process.send_signal(signal.SIGTERM)
+        assert not heavy.done()
+        assert len(heavy.result()) == len(HEAVY)
+        assert server.process.wait(timeout=30) == 0
+
+
+def test_a_port_that_is_taken_is_an_error(server):
+    with pytest.raises(RuntimeError, match=f"cannot listen on port {server.port} of 127.0.0.1"):
+        run("jagged-serve", "--model", download(MINILM), "--port", server.port)
