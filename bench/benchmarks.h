@@ -12,6 +12,7 @@ void register_elementwise_benchmarks(const std::vector<Workload>& workloads);
 void register_reduction_benchmarks(const std::vector<Workload>& workloads);
 void register_sequence_benchmarks(const std::vector<Workload>& workloads);
 void register_trace_benchmarks();
+void register_scaling_benchmarks();
 // Needs the examples.
 void register_bert_benchmarks(const std::vector<Workload>& workloads, int threads);
 // Throws where there is no GPU.

@@ -81,6 +81,7 @@ int run(int argc, char** argv) {
     register_reduction_benchmarks(workloads);
     register_sequence_benchmarks(workloads);
     register_trace_benchmarks();
+    register_scaling_benchmarks();
 #ifdef JAGGED_WITH_BERT
     register_bert_benchmarks(workloads, threads);
 #endif

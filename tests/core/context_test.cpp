@@ -8,26 +8,12 @@
 #include <thread>
 
 #include "src/core/workers.h"
+#include "tests/support/allocator.h"
 #include "tests/support/backends.h"
 #include "tests/support/tensors.h"
 
 namespace jagged::test {
 namespace {
-
-struct LimitedAllocator : Allocator {
-  void* allocate(size_t bytes) override {
-    if (grants_left-- <= 0) return nullptr;
-    ++live;
-    return ::operator new(bytes, std::align_val_t(kAlignment));
-  }
-  void deallocate(void* data, size_t /*bytes*/) noexcept override {
-    --live;
-    ::operator delete(data, std::align_val_t(kAlignment));
-  }
-
-  std::atomic<int> grants_left = 1000;
-  std::atomic<int> live = 0;
-};
 
 JaggedTensor attend(const JaggedTensor& x) { return scaled_dot_product_attention(x, x, x); }
 

@@ -9,6 +9,7 @@
 #include "src/io/header.h"
 #include "src/io/json.h"
 #include "tests/io/files.h"
+#include "tests/support/fuzzing.h"
 
 namespace jagged::test {
 namespace {
@@ -275,20 +276,10 @@ void run_case(uint64_t seed, const Folder& folder, Tally& tally) {
   }
 }
 
-uint64_t setting(const char* name, uint64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoull(text) : otherwise;
-}
-
 TEST(SafetensorsFuzz, LoadsOrRefusesEveryMutation) {
-  const uint64_t cases = setting("JAGGED_FUZZ_CASES", 2000);
-  const uint64_t first = setting("JAGGED_FUZZ_SEED", 0);
   const Folder folder;
   Tally tally;
-  for (uint64_t seed = first; seed < first + cases && !HasFailure(); ++seed) {
-    SCOPED_TRACE("JAGGED_FUZZ_SEED=" + std::to_string(seed));
-    EXPECT_NO_THROW(run_case(seed, folder, tally));
-  }
+  const uint64_t cases = for_each_seed(2000, [&](uint64_t seed) { run_case(seed, folder, tally); });
   std::cout << cases << " cases: " << tally.refused << " refused, " << tally.damaged_but_loaded
             << " damaged but loaded; tensors: " << tally.tensors_read << " read, "
             << tally.tensors_refused << " refused\n";

@@ -18,7 +18,8 @@ const Records kCopyRecords = {
      .bad_inputs = {{"sequence 0 has 3 tokens, more than length = 2",
                      [](Sampler& draw) { to_padded(draw.batch({4}), {.length = 2}); }}},
      .tolerance = 0,
-     .may_synchronize = true},
+     .may_synchronize = true,
+     .pads = true},
 };
 
 }  // namespace

@@ -97,6 +97,8 @@ struct Record {
   bool may_synchronize = false;
   // Its results may have holes.
   bool gives_views = false;
+  // It pads, so its memory follows batch x longest.
+  bool pads = false;
   // Compiled, it needs no second trace for another number of sequences or other lengths.
   bool has_one_trace = true;
   // Finite differences can follow its samples.

@@ -21,6 +21,11 @@ Record across_sequences(Record record) {
   return record;
 }
 
+Record padding(Record record) {
+  record.pads = true;
+  return across_sequences(std::move(record));
+}
+
 const Records kViewRecords = {
     of_views("views_of_features",
              [](const JaggedTensor& x) -> Items {
@@ -50,15 +55,14 @@ const Records kViewRecords = {
                                         expand(unsqueeze(x, 0), {2, -1, -1, -1, -1}),
                                         to_dense(from_dense(x))};
                               })),
-    across_sequences(of_views("padding",
-                              [](const JaggedTensor& x) -> Items {
-                                const Tensor left =
-                                    to_padded(x, {.pad_value = 2, .side = Side::left});
-                                const Tensor right = to_padded(x, {.pad_value = 2});
-                                return {left, from_padded(right, x.ragged(), {Side::left}),
-                                        narrow(left, x.lengths()),
-                                        from_padded_mask(left, padding_mask(x.ragged()))};
-                              })),
+    padding(of_views("padding",
+                     [](const JaggedTensor& x) -> Items {
+                       const Tensor left = to_padded(x, {.pad_value = 2, .side = Side::left});
+                       const Tensor right = to_padded(x, {.pad_value = 2});
+                       return {left, from_padded(right, x.ragged(), {Side::left}),
+                               narrow(left, x.lengths()),
+                               from_padded_mask(left, padding_mask(x.ragged()))};
+                     })),
     across_sequences(of_views("values_and_offsets",
                               [](const JaggedTensor& x) -> Items {
                                 const JaggedTensor packed = clone(x);

@@ -1,0 +1,98 @@
+#include "server/batcher.h"
+
+#include <future>
+#include <semaphore>
+
+#include "tests/support/backends.h"
+#include "tests/support/tensors.h"
+
+namespace jagged::test {
+namespace {
+
+using server::Batcher;
+using server::TokenIds;
+using Answer = std::future<Nested>;
+
+// A text's embedding is the sum of its ids, of which none may be past 99.
+Tensor sum_of_ids(const JaggedTensor& ids) {
+  return sum(embedding(ids, view(arange(100, DType::float32), {100, 1})), kRaggedDim);
+}
+
+// One thread, held in its first batch so that the next requests wait together.
+class HeldBatcher : public testing::Test {
+ protected:
+  void SetUp() override {
+    first_ = send({{1}});
+    entered_.acquire();
+  }
+
+  Answer send(const std::vector<TokenIds>& texts) {
+    const int64_t before = batcher_.counts().requests;
+    Answer answer = std::async(std::launch::async, [this, texts] { return batcher_.embed(texts); });
+    while (batcher_.counts().requests == before) std::this_thread::yield();
+    return answer;
+  }
+
+  void release() {
+    released_.release();
+    EXPECT_EQ(first_.get(), Nested{{1}});
+  }
+
+  std::binary_semaphore entered_{0};
+  std::binary_semaphore released_{0};
+  std::vector<Ints> batches_;
+  Batcher batcher_{[this](const JaggedTensor& ids) {
+                     batches_.push_back(ints(ids.lengths()));
+                     if (batches_.size() == 1) {
+                       entered_.release();
+                       released_.acquire();
+                     }
+                     return sum_of_ids(ids);
+                   },
+                   {.token_budget = 6, .max_requests = 4}};
+  Answer first_;
+};
+
+TEST_F(HeldBatcher, RequestsTakeTurnsWithinTheBudget) {
+  Answer large = send({{1, 1}, {2, 2}, {3, 3}, TokenIds(7, 1)});
+  Answer small = send({{4, 5, 6}});
+  release();
+  EXPECT_EQ(large.get(), (Nested{{2}, {4}, {6}, {7}}));
+  EXPECT_EQ(small.get(), Nested{{15}});
+  EXPECT_EQ(batches_, (std::vector<Ints>{{1}, {2, 3}, {2, 2}, {7}}));
+}
+
+TEST_F(HeldBatcher, AFailureReachesOnlyItsOwnRequest) {
+  Answer before = send({{2}});
+  Answer wild = send({{3}, {100}});
+  Answer after = send({{4}});
+  EXPECT_THROW(batcher_.embed({{5}}), server::QueueFull);
+  release();
+  EXPECT_EQ(before.get(), Nested{{2}});
+  EXPECT_THROW(wild.get(), InvalidArgument);
+  EXPECT_EQ(after.get(), Nested{{4}});
+  EXPECT_EQ(batches_[1].size(), 4U);
+  EXPECT_EQ(batcher_.embed({{5}}), Nested{{5}});
+}
+
+JAGGED_TEST_ON(devices(), BusyBatcher);
+
+TEST_P(BusyBatcher, EachOfManyClientsGetsItsOwnAnswers) {
+  Batcher batcher(
+      compile(sum_of_ids),
+      {.threads = GetParam().cuda ? 1 : 4, .device = current_device(), .token_budget = 16});
+  std::vector<std::jthread> clients(16);
+  for (int client = 0; client < 16; ++client) {
+    clients[client] = std::jthread([&, client] {
+      for (int length = 0; length < 8; ++length) {
+        EXPECT_EQ(batcher.embed({TokenIds(length, client), {client}}),
+                  (Nested{{static_cast<float>(length * client)}, {static_cast<float>(client)}}));
+      }
+    });
+  }
+  clients.clear();
+  EXPECT_EQ(batcher.counts().texts, 16 * 8 * 2);
+}
+
+}  // namespace
+}  // namespace jagged::test
