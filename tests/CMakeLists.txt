@@ -1,12 +1,18 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-file(GLOB test_sources CONFIGURE_DEPENDS
-  support/*.cpp core/*.cpp ops/*.cpp kernels/*.cpp io/*.cpp table/*.cpp trace/*.cpp)
-add_executable(jagged-tests ${test_sources})
+set(JAGGED_TEST_FOLDERS core fuzz interop io kernels ops table threads trace
+  CACHE STRING "The folders of tests to build")
+list(TRANSFORM JAGGED_TEST_FOLDERS APPEND /*.cpp OUTPUT_VARIABLE patterns)
+file(GLOB test_sources CONFIGURE_DEPENDS support/*.cpp ${patterns})
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+add_executable(jagged-tests ${test_sources} ../examples/server/batcher.cpp)
+target_include_directories(jagged-tests PRIVATE ../examples)
+target_include_directories(jagged-tests SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_link_libraries(jagged-tests PRIVATE jagged jagged_internals GTest::gmock GTest::gtest_main)
 # The tests' own code need not be fast, and optimising it would triple the build time.
 target_compile_options(jagged-tests PRIVATE -O0)
+set_target_properties(jagged-tests PROPERTIES CXX_VISIBILITY_PRESET hidden)
 if(TARGET jagged_cuda_runtime)
   file(GLOB cuda_test_sources CONFIGURE_DEPENDS cuda/*.cpp)
   target_sources(jagged-tests PRIVATE ${cuda_test_sources})
@@ -26,17 +32,7 @@ else()
   gtest_discover_tests(jagged-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endif()
 
-# The README's example is its first C++ block, and must print its first text block.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
-file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
-string(REGEX MATCH "```cpp\n([^`]+)```" _ "${readme}")
-file(CONFIGURE OUTPUT readme_example.cpp CONTENT "@CMAKE_MATCH_1@" @ONLY)
-string(REGEX MATCH "```text\n([^`]+)```" _ "${readme}")
-file(CONFIGURE OUTPUT readme_output.txt CONTENT "@CMAKE_MATCH_1@" @ONLY)
-add_executable(readme-example ${CMAKE_CURRENT_BINARY_DIR}/readme_example.cpp)
-target_link_libraries(readme-example PRIVATE jagged::jagged)
-add_test(NAME Readme.ExamplePrintsWhatItShows
-  COMMAND bash -o pipefail -c "\"$0\" | diff readme_output.txt -" $<TARGET_FILE:readme-example>)
+add_subdirectory(docs)
 
 if(TARGET jagged-demo)
   add_test(NAME Demo.MatchesTheReference COMMAND jagged-demo)

@@ -1,0 +1,49 @@
+# The README's example is its first C++ block, and must print its first text block.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
+file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
+string(REGEX MATCH "```cpp\n([^`]+)```" _ "${readme}")
+file(CONFIGURE OUTPUT readme_example.cpp CONTENT "@CMAKE_MATCH_1@" @ONLY)
+string(REGEX MATCH "```text\n([^`]+)```" _ "${readme}")
+file(CONFIGURE OUTPUT readme_output.txt CONTENT "@CMAKE_MATCH_1@" @ONLY)
+add_executable(readme-example ${CMAKE_CURRENT_BINARY_DIR}/readme_example.cpp)
+target_link_libraries(readme-example PRIVATE jagged::jagged)
+add_test(NAME Readme.ExamplePrintsWhatItShows
+  COMMAND bash -o pipefail -c "\"$@\" | diff readme_output.txt -" bash
+    ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:readme-example>)
+
+# Each C++ block of the other pages is compiled as the body of a function, and is not linked.
+add_library(docs-code OBJECT ${CMAKE_CURRENT_BINARY_DIR}/docs_code.cxx)
+target_link_libraries(docs-code PRIVATE jagged Eigen3::Eigen)
+target_include_directories(docs-code PRIVATE .)
+target_include_directories(docs-code SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+target_compile_options(docs-code PRIVATE -O0 -fno-sanitize=all -Wno-unused)
+set_target_properties(docs-code PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+if(TARGET jagged_cuda_runtime)
+  target_link_libraries(docs-code PRIVATE jagged_cuda_runtime)
+else()
+  list(FILTER pages EXCLUDE REGEX "/cuda\\.md$")
+endif()
+if(TARGET jagged_bert)
+  target_link_libraries(docs-code PRIVATE jagged_bert)
+  target_compile_definitions(docs-code PRIVATE JAGGED_WITH_EXAMPLES)
+else()
+  list(FILTER pages EXCLUDE REGEX "/(en|de)coder\\.md$")
+endif()
+
+set(code "#include \"names.h\"\n")
+foreach(page IN LISTS pages)
+  file(READ ${page} text)
+  cmake_path(GET page FILENAME name)
+  string(MAKE_C_IDENTIFIER ${name} scope)
+  # A list would split at each semicolon, so the blocks are taken one at a time.
+  while(text MATCHES "```cpp\n((#include[^\n]*\n)*)([^`]*)```(.*)")
+    string(LENGTH "${text}" unique)
+    string(APPEND code "${CMAKE_MATCH_1}namespace docs::${scope} {\n"
+      "void block_${unique}() {\n${CMAKE_MATCH_3}}\n}\n")
+    set(text "${CMAKE_MATCH_4}")
+  endwhile()
+endforeach()
+file(CONFIGURE OUTPUT docs_code.cxx CONTENT "@code@" @ONLY)

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <jagged/jagged.h>
+
+#include <cmath>
+#include <iostream>
+#include <vector>
+
+#ifdef JAGGED_WITH_CUDA
+#include <cuda_runtime_api.h>
+#endif
+#ifdef JAGGED_WITH_EXAMPLES
+#include "bert/texts.h"
+#include "bert/workers.h"
+#include "decoder/scheduler.h"
+#include "decoder/trainer.h"
+#endif
+
+// What the docs' code takes for granted, and below, where a page means something else by a name.
+namespace docs {
+
+using namespace jagged;
+
+extern JaggedTensor x, batch, qkv, query, key, value, prefix_key, prefix_value, gate, up, ids,
+    logits, labels, positions, words;
+extern Tensor weight, bias, scale, shift, pooled, vocabulary, values, offsets;
+extern std::vector<Tensor> results;
+extern int padding, cls_id;
+extern Context context;
+extern OperationDefinition definition;
+JaggedTensor encode(const JaggedTensor& x);
+Tensor model(const JaggedTensor& x);
+template <class... Parts>
+void reply(const Parts&... /*parts*/) {}
+
+namespace sequences_md {
+extern Tensor positions;
+}
+
+namespace in_a_server_md {
+extern std::vector<int32_t> ids, lengths;
+void refuse(const char* cause);
+}  // namespace in_a_server_md
+
+#ifdef JAGGED_WITH_CUDA
+extern cudaStream_t stream;
+extern cudaGraph_t graph;
+extern void* pointer;
+#endif
+
+#ifdef JAGGED_WITH_EXAMPLES
+namespace decoder_md {
+extern decoder::Model model;
+extern std::vector<std::vector<decoder::TokenIds>> batches;
+}  // namespace decoder_md
+#endif
+
+}  // namespace docs
