@@ -1,7 +1,7 @@
 # Installs copies of the libraries that jagged was built against into `folder`, so that an install
-# needs none of their packages, and lists their names in `names`. Static ones are needed only by what
-# has yet to be linked, which `with_static` says.
-function(bundle_dependencies folder with_static names)
+# needs none of their packages. With `for_linking` it adds the static ones and the linker's names for
+# the shared ones, and lists what to link in `names`.
+function(bundle_dependencies folder for_linking names)
   set(dependencies hwy::hwy fmt::fmt)
   if(JAGGED_SOURCE_LINES)
     list(APPEND dependencies jagged_backtrace)
@@ -9,21 +9,29 @@ function(bundle_dependencies folder with_static names)
   if(TARGET CUDA::cudart_static AND TARGET jagged_cuda_runtime)
     list(APPEND dependencies CUDA::cudart_static)
   endif()
-  set(bundled)
+
+  set(to_link)
   foreach(dependency IN LISTS dependencies)
     get_target_property(type ${dependency} TYPE)
+    string(REGEX REPLACE "^(.*::|jagged_)" "lib" stem ${dependency})
     if(type STREQUAL "SHARED_LIBRARY")
       set(name $<TARGET_SONAME_FILE_NAME:${dependency}>)
-    elseif(with_static)
-      set(name $<TARGET_FILE_NAME:${dependency}>)
+      set(link_name ${stem}.so)
+    elseif(for_linking)
+      set(name ${stem}.a)
+      set(link_name ${name})
     else()
       continue()
     endif()
     # The file may be a link, which install(FILES) would copy as one.
     install(CODE "
+      cmake_path(APPEND CMAKE_INSTALL_PREFIX \"${folder}\" OUTPUT_VARIABLE folder)
       file(REAL_PATH \"$<TARGET_FILE:${dependency}>\" library)
-      file(INSTALL \"\${library}\" DESTINATION \"\${CMAKE_INSTALL_PREFIX}/${folder}\" RENAME ${name})")
-    list(APPEND bundled ${name})
+      file(INSTALL \"\${library}\" DESTINATION \"\${folder}\" RENAME ${name})")
+    if(for_linking AND NOT name STREQUAL link_name)
+      install(CODE "file(CREATE_LINK ${name} \"\$ENV{DESTDIR}\${folder}/${link_name}\" SYMBOLIC)")
+    endif()
+    list(APPEND to_link ${link_name})
   endforeach()
-  set(${names} ${bundled} PARENT_SCOPE)
+  set(${names} ${to_link} PARENT_SCOPE)
 endfunction()
