@@ -2,6 +2,9 @@
 
 #include "tests/cuda/graph.h"
 #include "tests/trace/programs.h"
+#ifdef JAGGED_EMULATED
+#include "tests/emulator/emulator.h"
+#endif
 
 namespace jagged::test {
 namespace {
@@ -99,6 +102,38 @@ TEST_P(Replay, WhatSpareSequencesWouldChangeIsRefused) {
                      "cat would see the spare");
   EXPECT_INVALID(with_context({.device = x.device()}, [&] { call([](Batch y) { return y; }); }),
                  "default stream");
+}
+
+TEST_P(Replay, AProgramOutlivesEachFailedCudaCallOfItsCaptureAndLeaksNothing) {
+#ifdef JAGGED_EMULATED
+  const auto function = [](Batch x) { return softmax(x * 2, kRaggedDim); };
+  const auto batch = [] { return counting({2, 1}, {2}); };
+  const Floats expected = floats(function(batch()));
+  context_->release_memory();
+  const int64_t live = emulator::live_allocations();
+  int calls = 0;
+  for (bool failed = true; failed && !HasFailure(); ++calls) {
+    SCOPED_TRACE(calls);
+    {
+      const auto program = compile(function, {.graph = GraphCapacity{.tokens = 4, .sequences = 2}});
+      const JaggedTensor x = batch();
+      emulator::fail_call(calls);
+      try {
+        EXPECT_EQ(floats(program(x)), expected);
+      } catch (const Error& error) {
+        EXPECT_TRUE(emulator::call_failed()) << error.what();
+      }
+      failed = emulator::call_failed();
+      emulator::fail_call(-1);
+      EXPECT_EQ(floats(program(x)), expected);
+    }
+    context_->release_memory();
+    EXPECT_EQ(emulator::live_allocations(), live);
+  }
+  EXPECT_GT(calls, 40);
+#else
+  GTEST_SKIP() << "only the emulator can make CUDA fail";
+#endif
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ CLAIMS = {
 # Each operation's arguments, where x is [2, j, 2, 2] with lengths 2 and 2, and d is dense.
 CALLS = {
     "scaled_dot_product_attention scaled_dot_product_attention_with_lse clamp": "x, x, x",
-    "merge_attention": "*[(x, to(select(x, 3, 0), float32))] * 2",
+    "merge_attention": "*[scaled_dot_product_attention_with_lse(x, x, x)] * 2",
     "append_kv": "PagedKV(clone(d), clone(d), view(arange(2), (2, 1)), x.ragged()), x, x",
     "linear matmul": "x, d[0][0]",
     "pack_weight": "d[0][0]",
@@ -35,7 +35,7 @@ CALLS = {
     "rotary_embedding": "x, rotary_frequencies(2)",
     "cumsum softmax log_softmax topk unsqueeze prepend_token append_token full_like": "x, 1",
     "split split_by_tokens": "x, 1",
-    "cross_entropy cross_entropy_per_token": "x, zeros_like(select(x, 3, 0), int64)",
+    "cross_entropy cross_entropy_per_token": "x, zeros_like(select(x, 3, 0), DType.int64)",
     "embedding embedding_bag": "select(select(x, 3, 0), 2, 0), ones((2, 2))",
     "cat": "[x, x]",
     "from_sequences": "[d, d]",
@@ -52,7 +52,7 @@ CALLS = {
     "narrow from_padded": "d, [1, 2]",
     "from_padded_mask": "d, padding_mask(x.ragged())",
     "from_dense": "d",
-    "to": "x, float32",
+    "to": "x, DType.float32",
 }
 ARGUMENTS = {name: arguments for names, arguments in CALLS.items() for name in names.split()}
 

@@ -75,7 +75,12 @@ class CudaFailures : public Resources {};
 TEST_P(CudaFailures, EachFailedCallThrowsAndLeaksNothing) {
 #ifdef JAGGED_EMULATED
   const Items drawn = sample({2, 1});
-  const Items expected = record().run(scattered(drawn));
+  // On the CPU, since a result that stayed on the GPU could gain cached lists.
+  const auto elements = [](Items items) {
+    for (Item& item : items) item = elements_of(item);
+    return items;
+  };
+  const Items expected = elements(record().run(scattered(drawn)));
   context_->release_memory();
   const int64_t live = emulator::live_allocations();
   for (int calls = 0, failed = 1; failed != 0 && !HasFailure(); ++calls) {
@@ -86,7 +91,7 @@ TEST_P(CudaFailures, EachFailedCallThrowsAndLeaksNothing) {
       const Items results = record().run(arguments);
       failed = emulator::call_failed() ? 1 : 0;
       emulator::fail_call(-1);
-      EXPECT_TRUE(are_close(results, expected, 0));
+      EXPECT_TRUE(are_close(elements(results), expected, 0));
     } catch (const Error& error) {
       EXPECT_TRUE(emulator::call_failed()) << error.what();
       emulator::fail_call(-1);
