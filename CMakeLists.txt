@@ -62,10 +62,9 @@ target_link_options(jagged PRIVATE
 # Batch invariance: the compiler may not fuse a multiply and an add in one loop and not in another.
 target_compile_options(jagged PRIVATE
   "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-semantic-interposition>")
-# A trace finds its source lines in the line tables of the code that calls the library.
-if(JAGGED_SOURCE_LINES AND NOT CMAKE_CXX_FLAGS MATCHES "(^| )-g")
-  target_compile_options(jagged INTERFACE
-    "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:Debug,RelWithDebInfo>>>:-g1>")
+if(JAGGED_SOURCE_LINES)
+  include(cmake/line_tables.cmake)
+  jagged_ask_for_line_tables(jagged)
 endif()
 include(cmake/unity.cmake)
 include(cmake/cuda.cmake)

@@ -31,9 +31,17 @@ install(DIRECTORY include/jagged TYPE INCLUDE)
 install(FILES LICENSE NOTICE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/jagged)
 
 set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/jagged)
-install(EXPORT jagged NAMESPACE jagged:: FILE jaggedConfig.cmake DESTINATION ${cmake_folder})
+install(EXPORT jagged NAMESPACE jagged:: FILE jaggedTargets.cmake DESTINATION ${cmake_folder})
+file(CONFIGURE OUTPUT jaggedConfig.cmake @ONLY CONTENT [[
+include(${CMAKE_CURRENT_LIST_DIR}/jaggedTargets.cmake)
+if("@JAGGED_SOURCE_LINES@")
+  include(${CMAKE_CURRENT_LIST_DIR}/line_tables.cmake)
+  jagged_ask_for_line_tables(jagged::jagged)
+endif()
+]])
 write_basic_package_version_file(jaggedConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${PROJECT_BINARY_DIR}/jaggedConfigVersion.cmake DESTINATION ${cmake_folder})
+install(FILES ${PROJECT_BINARY_DIR}/jaggedConfig.cmake ${PROJECT_BINARY_DIR}/jaggedConfigVersion.cmake
+  cmake/line_tables.cmake DESTINATION ${cmake_folder})
 
 list(JOIN pc_libraries " " pc_libraries)
 file(RELATIVE_PATH pc_includes ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
@@ -43,7 +51,7 @@ libdir=\${pcfiledir}/..
 Name: jagged
 Description: ${PROJECT_DESCRIPTION}
 Version: ${PROJECT_VERSION}
-Cflags: -I\${libdir}/${pc_includes}$<$<BOOL:${JAGGED_SOURCE_LINES}>: -g1>
+Cflags: -I\${libdir}/${pc_includes}
 Libs: ${pc_libraries}
 ")
 install(FILES ${PROJECT_BINARY_DIR}/jagged.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -6,12 +6,13 @@
 #include <chrono>
 #include <future>
 
+#include "server/connections.h"
+
 namespace server {
 namespace {
 
 using httplib::Request;
 using httplib::Response;
-using Routing = httplib::Server::HandlerResponse;
 
 constexpr size_t kLargestBody = size_t{8} << 20;
 // A client that is cut off while it sends never sees the answer, so up to here the rest is skipped.
@@ -23,19 +24,23 @@ void answer_error(Response& response, int status, std::string_view cause) {
   response.status = status;
   response.set_content(format_error(status, cause), kJson);
   if (status == 429) response.set_header("Retry-After", "1");
-  // Part of the body may be unread, and a client that was turned away should not hold a thread.
-  response.set_header("Connection", "close");
 }
 
-std::string read_body(const Request& request, const httplib::ContentReader& read) {
-  if (request.is_multipart_form_data()) throw Refusal(415, "the body must be JSON, not a form");
+// To its end even if it is of no use, or the rest would be taken for the next request.
+std::string read_body(const Request& request, const httplib::ContentReader& read,
+                      Response& response) {
   std::string body;
   size_t bytes = 0;
-  const bool is_whole = read([&](const char* data, size_t size) {
+  const auto take = [&](const char* data, size_t size) {
     bytes += size;
     if (bytes <= kLargestBody) body.append(data, size);
     return bytes <= kLargestSkipped;
-  });
+  };
+  const bool is_form = request.is_multipart_form_data();
+  const bool is_whole =
+      is_form ? read([](const auto& /*part*/) { return true; }, take) : read(take);
+  if (!is_whole) response.set_header("Connection", "close");
+  if (is_form) throw Refusal(415, "the body must be JSON, not a form");
   if (bytes > kLargestBody) {
     throw Refusal(413, fmt::format("the body is larger than {} MiB", kLargestBody >> 20));
   }
@@ -43,27 +48,35 @@ std::string read_body(const Request& request, const httplib::ContentReader& read
   return body;
 }
 
-// Before httplib reads a body, which for these it would keep whole.
-Routing refuse_other_routes(const Request& request, Response& response) {
-  const bool is_health = request.path == "/health";
-  if (!is_health && request.path != "/v1/embeddings") {
-    answer_error(response, 404, "there are only POST /v1/embeddings and GET /health");
-    return Routing::Handled;
+// httplib would keep such a body whole, however large.
+void skip_body(const Request& request, Response& response, const httplib::ContentReader& read) {
+  try {
+    read_body(request, read, response);
+  } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch): the route is the first mistake.
   }
-  const char* method = is_health ? "GET" : "POST";
-  if (request.method == method || (is_health && request.method == "HEAD"))
-    return Routing::Unhandled;
-  answer_error(response, 405, fmt::format("{} takes {}", request.path, method));
-  response.set_header("Allow", method);
-  return Routing::Handled;
+  response.status = 404;
+}
+
+// For the errors that have only a status so far.
+void explain_error(const Request& request, Response& response) {
+  if (!response.body.empty()) return;
+  if (response.status != 404) {
+    answer_error(response, response.status,
+                 "the request line or a header is malformed or too long");
+  } else if (request.path == "/health" || request.path == "/v1/embeddings") {
+    const char* method = request.path == "/health" ? "GET" : "POST";
+    answer_error(response, 405, fmt::format("{} takes {}", request.path, method));
+    response.set_header("Allow", method);
+  } else {
+    answer_error(response, 404, "there are only POST /v1/embeddings and GET /health");
+  }
 }
 
 void add_routes(httplib::Server& http, const ServedModel& model, Batcher& batcher) {
-  http.set_pre_routing_handler(refuse_other_routes);
   http.Post("/v1/embeddings", [&](const Request& request, Response& response,
                                   const httplib::ContentReader& read) {
     try {
-      const EmbeddingsRequest parsed = parse_request(read_body(request, read), model);
+      const EmbeddingsRequest parsed = parse_request(read_body(request, read, response), model);
       response.set_content(format_response(parsed, batcher.embed(parsed.texts), model), kJson);
     } catch (const Refusal& refusal) {
       answer_error(response, refusal.status, refusal.what());
@@ -79,11 +92,8 @@ void add_routes(httplib::Server& http, const ServedModel& model, Batcher& batche
                                      requests, batches, texts),
                          kJson);
   });
-  http.set_error_handler([](const Request&, Response& response) {
-    if (!response.body.empty()) return;
-    answer_error(response, response.status,
-                 "the request line or a header is malformed or too long");
-  });
+  http.Post(".*", skip_body).Put(".*", skip_body).Patch(".*", skip_body).Delete(".*", skip_body);
+  http.set_error_handler(explain_error);
 }
 
 // Gives the port.
@@ -116,7 +126,15 @@ int bind_port(httplib::Server& http, const HttpOptions& options) {
 void serve_http(const ServedModel& model, Batcher& batcher, const HttpOptions& options,
                 const sigset_t& signals) {
   httplib::Server http;
-  http.new_task_queue = [&] { return new httplib::ThreadPool(options.connections); };
+  // httplib owns it, and ends it after the last handler.
+  ConnectionThreads* connections = nullptr;
+  http.new_task_queue = [&] { return connections = new ConnectionThreads; };
+  http.set_post_routing_handler([&](const Request&, Response& response) {
+    if (!connections->is_crowded() && !response.has_header("Connection")) return;
+    response.headers.erase("Keep-Alive");
+    response.headers.erase("Connection");
+    response.set_header("Connection", "close");
+  });
   http.set_tcp_nodelay(true);
   http.set_keep_alive_max_count(1000);
   add_routes(http, model, batcher);
@@ -132,7 +150,9 @@ void serve_http(const ServedModel& model, Batcher& batcher, const HttpOptions& o
   while (!http.is_running() &&
          listening.wait_for(std::chrono::milliseconds(1)) == std::future_status::timeout) {
   }
-  fmt::print("Listening on http://{}:{}\n", options.host, port);
+  const bool is_ipv6 = options.host.find(':') != std::string::npos;
+  fmt::print("Listening on http://{}:{}\n", is_ipv6 ? '[' + options.host + ']' : options.host,
+             port);
   std::fflush(stdout);
 
   int signal = 0;

@@ -12,8 +12,6 @@ struct HttpOptions {
   std::string host = "127.0.0.1";
   // 0 takes any that is free.
   int port = 8080;
-  // Served at once; more wait for their turn.
-  int64_t connections = 256;
 };
 
 // Prints its address, and answers requests until one of `signals` comes, which every thread must

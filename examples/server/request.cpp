@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "server/embeddings_api.h"
@@ -10,7 +11,10 @@ namespace {
 using Json = nlohmann::json;
 
 // OpenAI's own limit.
-constexpr size_t kMostInputs = 2048;
+constexpr int64_t kMostInputs = 2048;
+constexpr int64_t kMostFields = 64;
+constexpr const char* kNotAnObject =
+    "the body must be a JSON object with input and a few more fields";
 // Of a message, which may quote the client's text.
 constexpr size_t kLongestCause = 300;
 
@@ -18,32 +22,53 @@ constexpr size_t kLongestCause = 300;
   throw Refusal(400, cause.substr(0, kLongestCause));
 }
 
-Json parse_object(std::string_view body) {
-  // Nesting costs far more memory than its bytes, and no valid request has any past token lists.
-  const auto check_depth = [](int depth, Json::parse_event_t event, const Json&) {
-    if ((event == Json::parse_event_t::object_start && depth > 0) ||
-        (event == Json::parse_event_t::array_start && depth > 2)) {
+[[noreturn]] void refuse_length(const std::string& place, const ServedModel& model) {
+  refuse(fmt::format("{} is longer than the model's limit of {} tokens; shorten it", place,
+                     model.encoder.tokenizer.max_tokens()));
+}
+
+// A value takes many times its bytes in memory, so what no valid request has ends the parsing.
+class ShapeCheck {
+ public:
+  explicit ShapeCheck(const ServedModel& model) : model_(model) {}
+
+  bool operator()(int depth, Json::parse_event_t event, const Json& value) {
+    using Event = Json::parse_event_t;
+    if ((event == Event::object_start && depth > 0) || (event == Event::array_start && depth > 2)) {
       refuse("the body has an object within it, or lists nested deeper than lists of token ids");
     }
+    if (event != Event::array_start && event != Event::value) return true;
+    if (event == Event::array_start) entries_.at(depth + 1) = 0;
+    const int64_t count = ++entries_.at(depth);
+    if (value.is_number() || depth == 3) {
+      if (depth > 1 && count > model_.encoder.tokenizer.max_tokens()) {
+        refuse_length("a list of token ids", model_);
+      }
+    } else if (depth == 2 && count > kMostInputs) {
+      refuse(fmt::format("a list has more than {} texts", kMostInputs));
+    }
+    if (depth == 1 && count > kMostFields) refuse(kNotAnObject);
     return true;
-  };
+  }
+
+ private:
+  const ServedModel& model_;
+  // So far, in the open list or object at each depth.
+  std::array<int64_t, 4> entries_ = {};
+};
+
+Json parse_object(std::string_view body, const ServedModel& model) {
   try {
-    Json object = Json::parse(body, check_depth);
-    if (!object.is_object()) refuse("the body must be a JSON object with the field input");
+    Json object = Json::parse(body, ShapeCheck(model));
+    if (!object.is_object()) refuse(kNotAnObject);
     return object;
   } catch (const Json::exception& error) {
     refuse(fmt::format("the body is not valid JSON: {}", error.what()));
   }
 }
 
-[[noreturn]] void refuse_length(const std::string& place, const ServedModel& model) {
-  refuse(fmt::format("{} is longer than the model's limit of {} tokens; shorten it", place,
-                     model.encoder.tokenizer.max_tokens()));
-}
-
 // Some clients send the ids of OpenAI's tokenizer, which would give nonsense with no error.
 TokenIds read_ids(const Json& list, const std::string& place, const ServedModel& model) {
-  if (std::ssize(list) > model.encoder.tokenizer.max_tokens()) refuse_length(place, model);
   const TokenIds ends = model.encoder.tokenizer.encode("").ids;
   if (list.size() < ends.size() || list.front() != ends.front() || list.back() != ends.back()) {
     refuse(fmt::format("{} must be this model's token ids, from {} to {}; or send the text", place,
@@ -73,9 +98,6 @@ TokenIds read_text(const Json& text, const std::string& place, const ServedModel
 std::vector<TokenIds> read_input(const Json& input, const ServedModel& model) {
   if (input.is_array() && input.empty()) refuse("input is an empty list");
   if (!input.is_array() || input.front().is_number()) return {read_text(input, "input", model)};
-  if (input.size() > kMostInputs) {
-    refuse(fmt::format("input has {} texts, more than {}", input.size(), kMostInputs));
-  }
   std::vector<TokenIds> texts;
   for (const Json& text : input) {
     texts.push_back(read_text(text, fmt::format("input[{}]", texts.size()), model));
@@ -86,7 +108,7 @@ std::vector<TokenIds> read_input(const Json& input, const ServedModel& model) {
 }  // namespace
 
 EmbeddingsRequest parse_request(std::string_view body, const ServedModel& model) {
-  const Json object = parse_object(body);
+  const Json object = parse_object(body, model);
   const int64_t size = model.encoder.model.config.hidden_size;
   EmbeddingsRequest request;
   for (const auto& [field, value] : object.items()) {

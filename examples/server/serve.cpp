@@ -13,9 +13,7 @@
 namespace server {
 namespace {
 
-// Past those whose request is in the queue, so that /health and a 429 are answered at once.
-constexpr int64_t kSpareConnections = 128;
-// With the spare ones, it keeps descriptors below 1024, which is all that select() takes.
+// Each request holds a connection, and some must be left for /health and for a 429.
 constexpr int kLongestQueue = 768;
 
 struct Arguments {
@@ -48,7 +46,6 @@ void serve(Arguments arguments) {
   arguments.batcher.token_budget = arguments.token_budget.value_or(bert::token_budget_for(device));
   if (device.is_cuda()) arguments.batcher.threads = 1;
   Batcher batcher(model.encoder.program, arguments.batcher);
-  arguments.http.connections = arguments.batcher.max_requests + kSpareConnections;
   serve_http(model, batcher, arguments.http, signals);
 }
 

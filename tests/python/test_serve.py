@@ -7,6 +7,7 @@ import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import openai
@@ -127,7 +128,10 @@ def test_32_clients_get_their_own_bits_beside_bad_requests(server, alone):
         ({"input": 7}, 400, "input must be a string or a list, but is number"),
         ({"input": ["a", None]}, 400, "input[1] must be a string"),
         ({"input": [{"text": "a"}]}, 400, "has an object within it"),
-        ({"input": ["a"] * 2049}, 400, "2049 texts, more than 2048"),
+        ({"input": ["a"] * 2049}, 400, "more than 2048 texts"),
+        ({"input": [[101, 102]] * 2049}, 400, "more than 2048 texts"),
+        ({"input": [["a"] * 257]}, 400, "longer than the model's limit"),
+        (dict.fromkeys(map(str, range(100))), 400, "a few more fields"),
         ({"input": ["a", TOO_LONG]}, 400, "input[1] is longer than the model's limit of 256"),
         ({"input": [101, *[5] * 255, 102]}, 400, "longer than the model's limit"),
         ({"input": [15339, 1917]}, 400, "this model's token ids, from 101 to 102"),
@@ -168,6 +172,33 @@ def test_other_routes_and_protocols_are_refused_in_json(server):
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
         connection.sendall(b"hello\r\n\r\n")
         assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_the_most_inputs_and_the_most_tokens_are_taken(server):
+    assert len(embed(server, [[101, 102]] * 2048)) == 2048
+    assert len(embed(server, [101, *[5] * 254, 102])) == 1
+
+
+@pytest.mark.parametrize(("method", "path"), [("POST", "/nope"), ("PUT", "/health")])
+def test_a_refused_body_is_not_taken_for_the_next_request(server, method, path):
+    inner = b"GET /nope HTTP/1.1\r\n\r\n"
+    connection = http.client.HTTPConnection("127.0.0.1", server.port)
+    connection.request(method, path, headers={"Content-Length": str(len(inner))})
+    time.sleep(0.1)
+    connection.send(inner)
+    assert "error" in json.load(connection.getresponse())
+    connection.request("GET", "/health")
+    assert connection.getresponse().status == 200
+
+
+def test_idle_connections_keep_no_one_out_and_a_crowd_is_asked_to_close(server):
+    with ExitStack() as stack:
+        for _ in range(850):
+            stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+        connection = http.client.HTTPConnection("127.0.0.1", server.port)
+        connection.request("GET", "/health")
+        response = connection.getresponse()
+        assert (response.status, response.headers["Connection"]) == (200, "close")
 
 
 def test_a_client_that_leaves_harms_no_one(server, alone):
