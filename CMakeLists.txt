@@ -38,9 +38,11 @@ target_link_libraries(jagged_internals INTERFACE
   Eigen3::Eigen fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads)
 # The kernels keep arrays of vectors, which SVE's sizeless types do not allow, and gain nothing from
 # the targets between these, each of which takes minutes to compile.
-set(simd_targets "HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR")
+set(simd_targets "HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_SCALAR")
 target_compile_definitions(jagged_internals INTERFACE
   "HWY_DISABLED_TARGETS=(~(${simd_targets})|${JAGGED_OMITTED_SIMD})")
+# Highway's other fallback gives 0 for a division by 0.
+target_compile_definitions(jagged_internals INTERFACE HWY_BROKEN_EMU128=1)
 
 file(GLOB_RECURSE jagged_sources CONFIGURE_DEPENDS src/*.cpp kernels/*.cpp)
 list(FILTER jagged_sources EXCLUDE REGEX "/(src|kernels)/cuda/[a-z0-9_/]+\\.cpp$")

@@ -13,6 +13,9 @@ target_link_libraries(jagged-tests PRIVATE jagged jagged_internals GTest::gmock 
 # The tests' own code need not be fast, and optimising it would triple the build time.
 target_compile_options(jagged-tests PRIVATE -O0)
 set_target_properties(jagged-tests PROPERTIES CXX_VISIBILITY_PRESET hidden)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(jagged-tests PRIVATE JAGGED_UNDER_QEMU)
+endif()
 if(TARGET jagged_cuda_runtime)
   file(GLOB cuda_test_sources CONFIGURE_DEPENDS cuda/*.cpp)
   target_sources(jagged-tests PRIVATE ${cuda_test_sources})

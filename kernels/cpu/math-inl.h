@@ -47,18 +47,22 @@ HWY_INLINE void exp2_nonpositive(Vec (&x)[kCount]) {
   // A minimax fit of 2^f, with a relative error of 9e-8.
   static constexpr std::array kFit = {1.32647273e-3F, 9.67151299e-3F, 5.55073358e-2F,
                                       0.240222424F,   0.693147004F,   1.0F};
-  SplitPower power[kCount];
+  // Not an array of SplitPower, whose implicit constructor would lack NEON's target attribute.
+  Vec two_to_n[kCount];
+  Vec fraction[kCount];
   Vec sum[kCount];
   unrolled<kCount>([&](int i) JAGGED_INLINE {
-    power[i] = split_power(x[i]);
+    const SplitPower power = split_power(x[i]);
+    two_to_n[i] = power.two_to_n;
+    fraction[i] = power.fraction;
     sum[i] = splat(kFit[0]);
   });
   unrolled<kFit.size() - 1>([&](int term) JAGGED_INLINE {
     unrolled<kCount>([&](int i) JAGGED_INLINE {
-      sum[i] = hn::MulAdd(sum[i], power[i].fraction, splat(kFit[term + 1]));
+      sum[i] = hn::MulAdd(sum[i], fraction[i], splat(kFit[term + 1]));
     });
   });
-  unrolled<kCount>([&](int i) JAGGED_INLINE { x[i] = hn::Mul(sum[i], power[i].two_to_n); });
+  unrolled<kCount>([&](int i) JAGGED_INLINE { x[i] = hn::Mul(sum[i], two_to_n[i]); });
 }
 
 // Through 2^y - 1, which keeps its relative accuracy near 0.

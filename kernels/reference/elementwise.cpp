@@ -40,7 +40,7 @@ void compute(const ElementwiseArgs& args, const Offsets& at) {
 }
 
 void walk(const ElementwiseArgs& args, Offsets at, int dim) {
-  if (dim == args.result().rank) return compute(args, at);
+  if (dim == args.result().rank || dim == kMaxRank) return compute(args, at);
   for (int64_t i = 0; i < args.result().sizes[dim]; ++i) {
     walk(args, at, dim + 1);
     for (int k = 0; k <= kResult; ++k) at[k] += args.arrays[k].rows.strides[dim];

@@ -66,7 +66,8 @@ SymInt Symbols::size_of(ExpressionId id) {
 }
 
 Terms Symbols::terms_of(ExpressionId id) const {
-  return (*this)[id].kind == Kind::sum ? (*this)[id].terms : Terms{{{id}, 1}};
+  if ((*this)[id].kind == Kind::sum) return (*this)[id].terms;
+  return {Term{{id}, 1}};
 }
 
 ExpressionId Symbols::intern(Expression expression) {

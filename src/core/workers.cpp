@@ -70,26 +70,35 @@ class Job {
 
 }  // namespace
 
-// Eigen's pool hangs if starting a thread throws, so a failure is only recorded.
+// Eigen's pool hangs if starting a thread throws, and its Cancel can miss a thread that is about to
+// sleep. So a failure is only recorded, and no thread enters the pool until all have started.
 struct RecordingEnvironment : Eigen::StlThreadEnvironment {
+  struct Start {
+    std::latch is_over{1};
+    bool failed = false;
+  };
+
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): Eigen calls it by name.
   EnvThread* CreateThread(std::function<void()> body) {
     try {
-      return StlThreadEnvironment::CreateThread(std::move(body));
+      return StlThreadEnvironment::CreateThread([start = start, body = std::move(body)] {
+        start->is_over.wait();
+        if (!start->failed) body();
+      });
     } catch (const std::exception&) {
-      *failed = true;
+      start->failed = true;
       return nullptr;
     }
   }
 
-  std::shared_ptr<bool> failed = std::make_shared<bool>(false);
+  std::shared_ptr<Start> start = std::make_shared<Start>();
 };
 
 struct Workers::Pool : Eigen::ThreadPoolTempl<RecordingEnvironment> {
   explicit Pool(int threads, const RecordingEnvironment& environment = {})
       : ThreadPoolTempl(threads, environment) {
-    if (*environment.failed) {
-      Cancel();
+    environment.start->is_over.count_down();
+    if (environment.start->failed) {
       throw Error(
           fmt::format("Context: the system would not start {} threads; ask for fewer", threads));
     }

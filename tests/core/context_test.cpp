@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "src/core/workers.h"
+#include "tests/core/forking.h"
 #include "tests/support/allocator.h"
 #include "tests/support/backends.h"
 #include "tests/support/tensors.h"
@@ -139,7 +140,7 @@ void expect_child_succeeds(const std::function<void()>& child) {
   EXPECT_EXIT((alarm(10), child(), std::_Exit(1)), testing::ExitedWithCode(0), "");
 }
 
-TEST(ContextDeathTest, AForkedChildCanUseAndDestroyWhatItInherited) {
+TEST_F(ForkDeathTest, AForkedChildCanUseAndDestroyWhatItInherited) {
   const JaggedTensor x = Random(1).normal(Ints{400}, {1, 64});
   auto context = std::make_unique<Context>(ContextOptions{.threads = 3});
   auto unused = std::make_unique<Context>(ContextOptions{.threads = 3});
@@ -158,7 +159,7 @@ TEST(ContextDeathTest, AForkedChildCanUseAndDestroyWhatItInherited) {
   });
 }
 
-TEST(ContextDeathTest, OperationsWorkInStaticDestructors) {
+TEST_F(ForkDeathTest, OperationsWorkInStaticDestructors) {
   expect_child_succeeds([] {
     zeros({1000});
     std::atexit([] { std::_Exit(floats(full({1000}, 7)).back() == 7 ? 0 : 1); });
@@ -166,7 +167,7 @@ TEST(ContextDeathTest, OperationsWorkInStaticDestructors) {
   });
 }
 
-TEST(ContextDeathTest, ThreadsThatCannotStartAreAnError) {
+TEST_F(ForkDeathTest, ThreadsThatCannotStartAreAnError) {
 #ifdef __SANITIZE_ADDRESS__
   GTEST_SKIP() << "the sanitizer cannot run with little address space";
 #endif

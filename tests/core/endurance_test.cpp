@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "src/core/registry.h"
+#include "tests/core/forking.h"
 #include "tests/io/files.h"
 #include "tests/support/backends.h"
 #include "tests/support/tensors.h"
@@ -68,7 +69,7 @@ TEST(Endurance, AnIdleContextUsesNoCpu) {
   EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 200);
 }
 
-TEST(EnduranceDeathTest, AChildForkedAfterLoadingWeightsMakesAContextAndRuns) {
+TEST_F(ForkDeathTest, AChildForkedAfterLoadingWeightsMakesAContextAndRuns) {
   const Folder folder;
   Context parent({.threads = 3});
   const ContextScope scope(parent);
