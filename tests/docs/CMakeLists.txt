@@ -16,7 +16,7 @@ add_library(docs-code OBJECT ${CMAKE_CURRENT_BINARY_DIR}/docs_code.cxx)
 target_link_libraries(docs-code PRIVATE jagged Eigen3::Eigen)
 target_include_directories(docs-code PRIVATE .)
 target_include_directories(docs-code SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
-target_compile_options(docs-code PRIVATE -O0 -fno-sanitize=all -Wno-unused)
+target_compile_options(docs-code PRIVATE -O0 -fno-sanitize=all -Wno-unused -Wno-unused-parameter)
 set_target_properties(docs-code PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
