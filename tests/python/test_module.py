@@ -1,5 +1,6 @@
 """Views, padding and contexts, as Python spells them."""
 
+import json
 import subprocess
 import sys
 import threading
@@ -133,6 +134,16 @@ time.sleep(0.1)
         subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).returncode
         == 0
     )
+
+
+def test_a_context_writes_a_profile(tmp_path):
+    with jagged.Context() as context:
+        context.start_profile()
+        jagged.exp(torch.ones(3))
+        context.stop_profile()
+    context.write_profile(tmp_path / "profile.json")
+    events = json.loads((tmp_path / "profile.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events if event["ph"] == "X"] == ["exp"]
 
 
 def test_the_manuals_example_runs():

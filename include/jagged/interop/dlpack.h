@@ -62,6 +62,7 @@ Managed* lend(const Tensor& x, std::optional<CudaStream> stream) {
     Loan loan;
     std::vector<int64_t> sizes;
     std::vector<int64_t> strides;
+    // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): it is filled in below.
     Managed managed = {};
   };
   auto lent = std::make_unique<Lent>(x, stream);
