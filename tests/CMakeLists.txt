@@ -53,7 +53,9 @@ endif()
 if(TARGET jagged-bench)
   target_sources(jagged-tests PRIVATE bench/lengths_file_test.cpp bench/workload_test.cpp)
   target_link_libraries(jagged-tests PRIVATE jagged_workloads)
-  add_test(NAME Bench.RunsOnAFileOfLengths COMMAND jagged-bench --benchmark_min_time=0.001
+  # The scaling benchmarks have lengths of their own, and take a minute under the sanitizers.
+  add_test(NAME Bench.RunsOnAFileOfLengths
+    COMMAND jagged-bench --benchmark_min_time=0.001 --benchmark_filter=-^scaling
     --lengths ${CMAKE_CURRENT_SOURCE_DIR}/bench/lengths.csv --heads 4 --kv-heads 2 --causal)
 endif()
 
