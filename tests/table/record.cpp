@@ -58,6 +58,16 @@ Item Sampler::per_sequence(const Shape& sizes, DType as) {
   return item;
 }
 
+Tensor Sampler::sequence_indices() {
+  const auto count = static_cast<int32_t>(lengths.size());
+  std::vector<int32_t> indices(count == 0 ? 0 : count + 2);
+  for (int32_t i = 0; i < std::ssize(indices); ++i) {
+    indices[i] = i < count && i != count / 2 ? i : count - 1;
+    std::swap(indices[i], indices[random_.between(0, i)]);
+  }
+  return to(clone(Tensor::borrow(indices, {indices.size()})), current_device());
+}
+
 Item Sampler::uniform(const Item& like, double least, double most) {
   const auto redraw = [&](const Tensor& x) {
     return draw_uniform(random_, x.sizes(), x.dtype(), least, most);

@@ -54,6 +54,9 @@ class Sampler {
   // What all sequences share.
   Tensor weight(const Shape& sizes) { return weight(sizes, dtype); }
   Tensor weight(const Shape& sizes, DType as);
+  // i32 indices of the sequences, in random order, with the middle one left out and the last
+  // repeated. So the size of what they select is not random.
+  Tensor sequence_indices();
   // `like`, drawn again from `least` up to `most`; an integer may be `most` too.
   Item uniform(const Item& like, double least, double most);
 

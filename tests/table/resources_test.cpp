@@ -107,7 +107,7 @@ TEST_P(CudaFailures, EachFailedCallThrowsAndLeaksNothing) {
 class Growth : public Resources {};
 
 TEST_P(Growth, TenTimesTheSequencesTakeTenTimesTheMemory) {
-  const auto bytes_per_element = [&](int64_t sequences) {
+  const auto peak_bytes = [&](int64_t sequences) {
     // With the long one ten times as long too, batch x longest would grow a hundredfold.
     Ints lengths(sequences, 2);
     lengths.front() = record().pads ? 2 : sequences / 2;
@@ -115,18 +115,10 @@ TEST_P(Growth, TenTimesTheSequencesTakeTenTimesTheMemory) {
     // The pool would round the sizes up.
     Context exact({.allocator = std::make_shared<LimitedAllocator>()});
     const ContextScope scope(exact);
-    const Items results = record().run(arguments);
-    // Results count too, since a random choice of sequences may or may not have the long one.
-    SymInt elements = 0;
-    for (const Items& items : {arguments, results}) {
-      for (const Item& item : items) {
-        elements = elements + std::visit([](const auto& x) { return x.numel(); }, item.value);
-      }
-    }
-    return static_cast<double>(exact.counters().peak_bytes_in_use) /
-           static_cast<double>(elements.value());
+    record().run(arguments);
+    return exact.counters().peak_bytes_in_use;
   };
-  EXPECT_LE(bytes_per_element(1000), 1.5 * bytes_per_element(100));
+  EXPECT_LE(peak_bytes(1000), 11 * peak_bytes(100));
 }
 
 std::string name_of(const testing::TestParamInfo<Resources::ParamType>& test) {

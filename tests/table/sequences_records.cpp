@@ -189,7 +189,7 @@ Tensor draw_indices(Sampler& draw, int64_t size) {
 }
 
 Items batch_and_indices(Sampler& draw) {
-  return {draw.batch({draw.width}), draw_indices(draw, std::ssize(draw.lengths))};
+  return {draw.batch({draw.width}), draw.sequence_indices()};
 }
 
 const Records kBatchingRecords = {
