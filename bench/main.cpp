@@ -27,6 +27,7 @@ int run(int argc, char** argv) {
       "such as --benchmark_filter=attention.");
   int threads = 2;
   bool print_workloads = false;
+  bool models = false;
   std::string device = "cpu";
   std::string path;
   Workload custom{.name = "custom", .key_lengths = {}, .kv_heads = 0};
@@ -40,6 +41,8 @@ int run(int argc, char** argv) {
   app.add_flag("--print-workloads", print_workloads, "Print the workloads as JSON, and stop");
   CLI::Option* lengths = app.add_option("--lengths", path, "Your own file of sequence lengths")
                              ->check(CLI::ExistingFile);
+  app.add_flag("--models", models, "The shapes of ten more models, not the five workloads")
+      ->excludes(lengths);
   app.add_option("--heads", custom.heads, "Query heads")
       ->check(count)
       ->needs(lengths)
@@ -60,7 +63,7 @@ int run(int argc, char** argv) {
   if (argc != 2 || std::string_view(argv[1]) != "--help") benchmark::Initialize(&argc, argv);
   CLI11_PARSE(app, argc, argv);
 
-  std::vector<Workload> workloads = standard_workloads(device);
+  std::vector<Workload> workloads = standard_workloads(device, models ? "models" : "workloads");
   if (!path.empty()) {
     if (custom.kv_heads == 0) custom.kv_heads = custom.heads;
     if (custom.heads % custom.kv_heads != 0)

@@ -56,10 +56,10 @@ double Workload::useful_elements() const {
               sum(key_lengths) * static_cast<double>(kv_heads * head_dim));
 }
 
-std::vector<Workload> standard_workloads(const std::string& device) {
+std::vector<Workload> standard_workloads(const std::string& device, const std::string& list) {
   const auto file = nlohmann::json::parse(kWorkloadsJson);
   std::vector<Workload> workloads;
-  for (const auto& entry : file["workloads"]) {
+  for (const auto& entry : file.at(list)) {
     const auto& distribution = file["distributions"][entry["distribution"].get<std::string>()];
     auto lengths =
         sample_lengths(file["percents"], distribution["quantiles"], entry["batch"].at(device));

@@ -24,8 +24,9 @@ struct Workload {
   double useful_elements() const;
 };
 
-// The workloads of workloads.json, at their batch sizes for "cpu" or "cuda".
-std::vector<Workload> standard_workloads(const std::string& device);
+// A list of workloads.json, at its batch sizes for "cpu" or "cuda".
+std::vector<Workload> standard_workloads(const std::string& device,
+                                         const std::string& list = "workloads");
 
 // With every length spelled out, for the comparison script.
 std::string to_json(const std::vector<Workload>& workloads);

@@ -17,6 +17,16 @@ TEST(Workloads, FollowTheirQuantiles) {
   EXPECT_EQ(bench::standard_workloads("cuda")[4].query_lengths(), Ints(256, 1));
 }
 
+TEST(Workloads, ModelsSpanTheHeadSizesAtOddBatchSizes) {
+  Ints head_sizes;
+  for (const bench::Workload& model : bench::standard_workloads("cpu", "models")) {
+    EXPECT_EQ(model.key_lengths.size() % 2, 1) << model.name;
+    EXPECT_EQ(model.heads % model.kv_heads, 0) << model.name;
+    head_sizes.push_back(model.head_dim);
+  }
+  EXPECT_THAT(head_sizes, testing::IsSupersetOf({26, 32, 64, 80, 96, 128, 256}));
+}
+
 TEST(Workloads, CountOnlyVisiblePairs) {
   bench::Workload workload{"", {3, 1}, 0, 2, 1, 8, false};
   EXPECT_EQ(workload.useful_flops(), 4 * (9 + 1) * 2 * 8);
