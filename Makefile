@@ -126,7 +126,7 @@ python: .venv/.installed
 	  -Ccmake.define.CMAKE_CUDA_COMPILER_LAUNCHER=ccache \
 	  -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON .
 
-python-test: python examples
+python-test: build python examples
 	.venv/bin/pytest
 
 lint: build python configure-sanitize
@@ -145,7 +145,7 @@ compare-attention: build python
 	.venv/bin/python bench/compare.py --chart build/speed.svg $(ARGS)
 
 compare-backward: build python
-	.venv/bin/python bench/compare.py --backward --threads 2 --only sentences passages prompts $(ARGS)
+	.venv/bin/python bench/compare.py --backward --only sentences passages prompts $(ARGS)
 
 compare-linear: python
 	.venv/bin/python bench/compare_linear.py $(ARGS)

@@ -13,6 +13,12 @@ target_include_directories(jagged_workloads PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(jagged_workloads SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(jagged_workloads PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
 
+# Shared, so that the comparison can load it.
+add_library(jagged_ceilings SHARED ceilings.cpp)
+target_compile_features(jagged_ceilings PRIVATE cxx_std_20)
+target_include_directories(jagged_ceilings PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(jagged_ceilings PRIVATE jagged_internals)
+
 file(GLOB benchmark_sources CONFIGURE_DEPENDS *benchmarks.cpp)
 list(FILTER benchmark_sources EXCLUDE REGEX "/bert_benchmarks\\.cpp$")
 add_executable(jagged-bench main.cpp support.cpp ${benchmark_sources})

@@ -13,16 +13,23 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 import jagged
+from ceilings import Ceilings
 from peers import Batch, Variant, peers, random_batch, with_backward
-from report import PEERS, Result, draw_chart, format_table
+from report import HALVES, ONE_THREAD, PEERS, Result, draw_chart, format_table
 from workloads import Workload, make_parser, parse
 
 # Relative to the largest output, for two float32 sums in different orders.
 TOLERANCE = 1e-5
+# The same, for inputs that were rounded to 16 bits.
+HALF_TOLERANCE = 3e-2
 # OpenMP's threads spin for some milliseconds after a call, and would slow whatever runs next.
 SETTLE_SECONDS = 0.03
 # Each turn repeats a call for this long, so that every contestant runs with warm caches.
 TURN_SECONDS = 0.05
+INPUTS = ("query", "key", "value")
+
+# Gives the time of one call.
+Turn = Callable[[], float]
 
 
 def keep_freed_memory() -> None:
@@ -44,9 +51,11 @@ def take_turn(run: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def check(name: str, output: torch.Tensor, expected: torch.Tensor) -> None:
+def check(
+    name: str, output: torch.Tensor, expected: torch.Tensor, tolerance: float = TOLERANCE
+) -> None:
     error = float((output - expected).abs().max() / expected.abs().max())
-    if not error <= TOLERANCE:
+    if not error <= tolerance:
         sys.exit(f"{name} differs from jagged by {error:.1e}, so the times would mean nothing")
 
 
@@ -88,21 +97,39 @@ def contest(batch: Batch, backward: bool) -> tuple[Variant, dict[str, Iterator[V
         lambda: jagged.vjp(attend, query, key, value)[1](of_output),
         lambda gradients: torch.cat([from_dlpack(x.values()).flatten() for x in gradients]),
     )
-    tracked = replace(
-        batch,
-        **{
-            name: getattr(batch, name).detach().requires_grad_()
-            for name in ("query", "key", "value")
-        },
-    )
+    tracked = replace(batch, **{x: getattr(batch, x).detach().requires_grad_() for x in INPUTS})
     return ours, {
         peer: (with_backward(variant, tracked, cotangent) for variant in variants)
         for peer, variants in peers(tracked).items()
     }
 
 
+def own_turns(batch: Batch, ours: Variant, threads: int, backward: bool) -> dict[str, Turn]:
+    """jagged; and to set beside it, jagged on one thread and on 16-bit inputs."""
+    turns: dict[str, Turn] = {"jagged": partial(take_turn, ours.run)}
+    alone = jagged.Context(threads=1)
+
+    def on_one_thread() -> float:
+        with alone:
+            return take_turn(ours.run)
+
+    if threads > 1:
+        turns[ONE_THREAD] = on_one_thread
+    for name in [] if backward else HALVES:
+        rounded = {x: getattr(batch, x).to(getattr(torch, name)) for x in INPUTS}
+        half, _ = contest(replace(batch, **rounded), backward)
+        check(name, half.unpack(half.run()), ours.unpack(ours.run()), HALF_TOLERANCE)
+        turns[name] = partial(take_turn, half.run)
+    return turns
+
+
 def compare(
-    workload: Workload, threads: int, rounds: int, chosen: list[str], backward: bool
+    workload: Workload,
+    ceilings: Ceilings,
+    threads: int,
+    rounds: int,
+    chosen: list[str],
+    backward: bool,
 ) -> Result:
     batch = random_batch(workload, torch.Generator().manual_seed(0), torch.float32)
     ours, others = contest(batch, backward)
@@ -114,7 +141,7 @@ def compare(
     )
     with jagged.Context(threads=threads):
         expected = ours.unpack(ours.run())
-        runs: dict[str, Callable[[], object]] = {"jagged": ours.run}
+        turns = own_turns(batch, ours, threads, backward)
         for peer, variants in others.items():
             if peer not in chosen:
                 result.notes[peer] = "not asked for"
@@ -124,21 +151,26 @@ def compare(
             except RuntimeError as error:
                 result.notes[peer] = f"not run: {str(error).splitlines()[0]}"
                 continue
-            runs[peer], result.notes[peer] = variant.run, variant.name
+            turns[peer], result.notes[peer] = partial(take_turn, variant.run), variant.name
 
-        times: dict[str, list[float]] = {name: [] for name in runs}
+        times: dict[str, list[float]] = {name: [] for name in turns}
+        peaks, bandwidths = [], []
         for _ in range(rounds):
-            for name, run in runs.items():
+            time.sleep(SETTLE_SECONDS)
+            peaks.append(ceilings.fma_peak(threads))
+            bandwidths.append(ceilings.read_bandwidth([getattr(batch, x) for x in INPUTS], threads))
+            for name, turn in turns.items():
                 # A peer that is far behind cannot decide a ratio, so it gets fewer turns.
                 if len(times[name]) < 2 or min(times[name]) < 10 * min(times["jagged"]):
-                    times[name].append(take_turn(run))
-    result.seconds = {name: statistics.median(turns) for name, turns in times.items()}
+                    times[name].append(turn())
+    result.seconds = {name: statistics.median(seconds) for name, seconds in times.items()}
+    result.fma_peak, result.read_bandwidth = statistics.median(peaks), statistics.median(bandwidths)
     return result
 
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--threads", type=int, nargs="+", default=[2, 1])
+    parser.add_argument("--threads", type=int, nargs="+", default=[2])
     parser.add_argument("--rounds", type=int, default=11, help="turns for each contestant")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="time only these")
     parser.add_argument("--backward", action="store_true", help="time forward plus backward")
@@ -148,14 +180,17 @@ def main() -> None:
         parser.error("--rounds and --threads must be at least 1")
 
     keep_freed_memory()
+    ceilings = Ceilings(options.bench)
     results = []
     with torch.set_grad_enabled(options.backward):
         for threads in options.threads:
             for workload in workloads:
                 name = workload["name"]
                 print(f"timing {name} on {threads} thread(s)", file=sys.stderr)
-                result = compare(workload, threads, options.rounds, options.peers, options.backward)
-                if len(result.seconds) == 1:
+                result = compare(
+                    workload, ceilings, threads, options.rounds, options.peers, options.backward
+                )
+                if result.seconds.keys().isdisjoint(PEERS):
                     sys.exit(f"no peer could run {name}: {result.notes}")
                 print(f"  {result.speed('jagged'):.2f}x", file=sys.stderr)
                 results.append(result)

@@ -20,6 +20,7 @@ from workloads import Workload
 TOLERANCE = 1e-2
 SAMPLED_SEQUENCES = 8
 TURN_SECONDS = 0.01
+PRODUCT_SIZE = 8192
 # Cycles per second.
 FASTEST_CLOCK = 2.5e9
 
@@ -60,8 +61,17 @@ def measure_card() -> Card:
         raise RuntimeError(f"PyTorch {torch.__version__} finds no GPU")
     source = torch.randn(1 << 28, device="cuda")
     copy = partial(torch.empty_like(source).copy_, source)
-    seconds = statistics.median(gpu_seconds(copy, 10) for _ in range(9))
-    return Card(torch.cuda.get_device_name(), str(torch.__version__), 2 * source.nbytes / seconds)
+    matrix = torch.randn(PRODUCT_SIZE, PRODUCT_SIZE, device="cuda", dtype=torch.bfloat16)
+    product = partial(torch.mm, matrix, matrix.T, out=torch.empty_like(matrix))
+    copy_seconds, product_seconds = (
+        statistics.median(gpu_seconds(run, 10) for _ in range(9)) for run in (copy, product)
+    )
+    return Card(
+        torch.cuda.get_device_name(),
+        str(torch.__version__),
+        copy_bandwidth=2 * source.nbytes / copy_seconds,
+        product_rate=2 * PRODUCT_SIZE**3 / product_seconds,
+    )
 
 
 def reference(batch: Batch) -> dict[int, torch.Tensor]:

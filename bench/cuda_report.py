@@ -9,7 +9,7 @@ OURS = ["jagged", "jagged, lengths on the GPU"]
 PEERS = ["FlashAttention-2", "cuDNN", "torch.nested"]
 COLOURS = ["#0b6fbf", "#7db7e8", "#e08a1e", "#a8511c", "#c4c4c4"]
 # For an H100: multiples of FlashAttention-2's speed, and shares of the copy bandwidth.
-SPEED_TARGETS = {"sentences": 2.0, "passages": 1.1, "prompts": 0.9, "skewed": 1.2}
+SPEED_TARGETS = {"sentences": 2.5, "passages": 1.1, "prompts": 1.0, "skewed": 1.2, "decode": 1.0}
 BANDWIDTH_TARGETS = {"decode": 0.8}
 NO_CAPTURE = "cannot be captured"
 
@@ -24,6 +24,8 @@ class Card:
     torch_version: str
     # Bytes read plus bytes written, per second.
     copy_bandwidth: float
+    # Operations per second of cuBLAS, on large bfloat16 matrices.
+    product_rate: float
 
 
 @dataclass
@@ -42,21 +44,22 @@ class Result:
 
 
 def target(result: Result, against_flash: float | None, share: float) -> str:
-    if goal := BANDWIDTH_TARGETS.get(result.workload):
-        return f"{goal:.0%} of copy: {'met' if share >= goal else 'missed'}"
+    verdicts = []
     if (goal := SPEED_TARGETS.get(result.workload)) and against_flash:
-        return f"{goal:.1f}x: {'met' if against_flash >= goal else 'missed'}"
-    return ""
+        verdicts.append(f"{goal:.1f}x: {'met' if against_flash >= goal else 'missed'}")
+    if goal := BANDWIDTH_TARGETS.get(result.workload):
+        verdicts.append(f"{goal:.0%} of copy: {'met' if share >= goal else 'missed'}")
+    return "; ".join(verdicts)
 
 
 def format_table(card: Card, results: list[Result], names: list[str]) -> str:
     """Markdown, with the notes below it."""
-    rows = [["workload", "contestant", "ms", "TFLOP/s", "GB/s", "of copy"]]
+    rows = [["workload", "contestant", "ms", "TFLOP/s", "of cuBLAS", "GB/s", "of copy"]]
     rows[0] += ["against FA-2", "against the best", "H100 target"]
     for result in results:
         for name in names:
             if name not in result.seconds:
-                rows.append([result.workload, name, "failed", *[""] * 6])
+                rows.append([result.workload, name, "failed", *[""] * 7])
                 continue
             seconds = result.seconds[name]
             share = result.useful_bytes / seconds / card.copy_bandwidth
@@ -67,6 +70,7 @@ def format_table(card: Card, results: list[Result], names: list[str]) -> str:
                     name,
                     f"{seconds * 1e3:.4f}",
                     f"{result.flops / seconds / 1e12:.1f}",
+                    f"{result.flops / seconds / card.product_rate:.0%}",
                     f"{result.useful_bytes / seconds / 1e9:.0f}",
                     f"{share:.0%}",
                     *(f"{speed:.2f}x" if speed else "-" for speed in speeds),
@@ -75,6 +79,7 @@ def format_table(card: Card, results: list[Result], names: list[str]) -> str:
             )
     heading = (
         f"{card.name}, bfloat16, PyTorch {card.torch_version}; "
+        f"cuBLAS reaches {card.product_rate / 1e12:.0f} TFLOP/s, and "
         f"a device copy reads and writes {card.copy_bandwidth / 1e9:.0f} GB/s"
     )
     notes = [f"- {result.workload}, {note}" for result in results for note in result.notes]

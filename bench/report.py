@@ -1,9 +1,12 @@
 """The table and the chart of a comparison."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
 PEERS = ["loop", "buckets", "padded", "torch.nested"]
+ONE_THREAD = "one thread"
+HALVES = ["float16", "bfloat16"]
 COLOURS = ["#0b6fbf", "#e08a1e", "#a8511c", "#8d8d8d", "#c4c4c4"]
 
 
@@ -13,7 +16,10 @@ class Result:
     threads: int
     flops: float
     useful_bytes: float
-    # By contestant: "jagged", and each peer that ran.
+    # The machine's, per second, from the same turns.
+    fma_peak: float = math.nan
+    read_bandwidth: float = math.nan
+    # By contestant: "jagged", its other forms, and each peer that ran.
     seconds: dict[str, float] = field(default_factory=dict)
     # By peer: its fastest variant, or why it did not run.
     notes: dict[str, str] = field(default_factory=dict)
@@ -34,19 +40,40 @@ def markdown(rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(map(str.rjust, row, widths)) + " |" for row in ruled)
 
 
-def format_table(results: list[Result]) -> str:
-    """Markdown, with the notes below it."""
-    rows = [["workload", "threads", "jagged", "GFLOP/s", "GB/s", *PEERS, "against the best"]]
-    notes = []
+def format_ceilings(results: list[Result]) -> str:
+    """jagged's shares of the machine's ceilings, and its gains from threads and from 16 bits."""
+    heading = ["workload", "threads", "GFLOP/s", "FMA peak", "share", "GB/s", "reading", "share"]
+    rows = [[*heading, f"against {ONE_THREAD}", *HALVES]]
     for result in results:
-        ours = result.seconds["jagged"]
+        seconds, ours = result.seconds, result.seconds["jagged"]
+        flops, bandwidth = result.flops / ours, result.useful_bytes / ours
         rows.append(
             [
                 result.workload,
                 str(result.threads),
-                f"{ours * 1e3:.2f}",
-                f"{result.flops / ours / 1e9:.0f}",
-                f"{result.useful_bytes / ours / 1e9:.1f}",
+                f"{flops / 1e9:.0f}",
+                f"{result.fma_peak / 1e9:.0f}",
+                f"{flops / result.fma_peak:.0%}",
+                f"{bandwidth / 1e9:.1f}",
+                f"{result.read_bandwidth / 1e9:.1f}",
+                f"{bandwidth / result.read_bandwidth:.0%}",
+                f"{seconds[ONE_THREAD] / ours:.2f}x" if ONE_THREAD in seconds else "-",
+                *(f"{ours / seconds[name]:.2f}x" if name in seconds else "-" for name in HALVES),
+            ]
+        )
+    return markdown(rows)
+
+
+def format_table(results: list[Result]) -> str:
+    """Markdown: the peers, the ceilings, and the notes."""
+    rows = [["workload", "threads", "jagged", *PEERS, "against the best"]]
+    notes = []
+    for result in results:
+        rows.append(
+            [
+                result.workload,
+                str(result.threads),
+                f"{result.seconds['jagged'] * 1e3:.2f}",
                 *(f"{result.seconds[p] * 1e3:.2f}" if p in result.seconds else "-" for p in PEERS),
                 f"{result.speed('jagged'):.2f}x",
             ]
@@ -56,7 +83,8 @@ def format_table(results: list[Result]) -> str:
             for peer in PEERS
             if peer == result.best_peer or peer not in result.seconds
         ]
-    return "\n".join([markdown(rows), "", "The best peer, and any that did not run:", *notes])
+    tables = [markdown(rows), "", format_ceilings(results), ""]
+    return "\n".join([*tables, "The best peer, and any that did not run:", *notes])
 
 
 def draw_bars(

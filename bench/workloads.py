@@ -8,18 +8,16 @@ from pathlib import Path
 from typing import Any
 
 Workload = dict[str, Any]
+BENCH = Path(__file__).parent.parent / "build/release/bench/jagged-bench"
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description,
-        epilog="Other flags go to jagged-bench, such as --lengths FILE --heads 8 --causal.",
+        epilog="Other flags go to jagged-bench, such as --models, or --lengths FILE --heads 8.",
         allow_abbrev=False,
     )
-    default_bench = Path(__file__).parent.parent / "build/release/bench/jagged-bench"
-    parser.add_argument(
-        "--bench", type=Path, default=default_bench, help="the jagged-bench program"
-    )
+    parser.add_argument("--bench", type=Path, default=BENCH, help="the jagged-bench program")
     parser.add_argument(
         "--workloads", type=Path, help="saved output of jagged-bench --print-workloads"
     )

@@ -13,7 +13,7 @@ import cuda_peers
 import cuda_report
 import peers
 
-CARD = cuda_report.Card("NVIDIA card", "2.0", 1e9)
+CARD = cuda_report.Card("NVIDIA card", "2.0", copy_bandwidth=1e9, product_rate=4)
 
 
 def workload(queries):
@@ -131,5 +131,5 @@ def test_targets_are_judged():
         cuda_report.Result("decode", 1, 0.9e9, {"jagged": 1}),
     ]
     table = " ".join(cuda_report.format_table(CARD, results, ["jagged"]).split())
-    assert "1.90x | 1.50x | 2.0x: missed" in table
-    assert "90% | - | - | 80% of copy: met" in table
+    assert "1.90x | 1.50x | 2.5x: missed" in table
+    assert "25% | 1 | 90% | - | - | 80% of copy: met" in table

@@ -6,6 +6,8 @@ import torch
 import compare
 import minilm_attention
 import report
+import workloads
+from ceilings import Ceilings
 
 
 @pytest.mark.parametrize(
@@ -33,11 +35,28 @@ def test_every_peer_computes_what_jagged_does(queries, causal, backward, monkeyp
         "flops": 1,
         "elements": 1,
     }
-    result = compare.compare(workload, threads=1, rounds=1, chosen=report.PEERS, backward=backward)
-    assert {"jagged", "loop", "buckets", "padded"} <= set(result.seconds)
+    result = compare.compare(
+        workload,
+        Ceilings(workloads.BENCH),
+        threads=2,
+        rounds=1,
+        chosen=report.PEERS,
+        backward=backward,
+    )
+    assert {"jagged", "loop", "buckets", "padded", "one thread"} <= set(result.seconds)
+    assert ({"float16", "bfloat16"} <= set(result.seconds)) != backward
+    assert result.fma_peak > 0
+    assert result.read_bandwidth > 0
     assert "tiny" in report.format_table([result])
     report.draw_chart([result], torch.__version__, tmp_path / "chart.svg")
     assert "tiny" in (tmp_path / "chart.svg").read_text()
+
+
+def test_results_are_shares_of_the_ceilings():
+    seconds = {"jagged": 2, "loop": 5, "one thread": 3.8, "float16": 1.25}
+    result = report.Result("w", 2, 120e9, 8e9, fma_peak=80e9, read_bandwidth=20e9, seconds=seconds)
+    table = " ".join(report.format_ceilings([result]).split())
+    assert "| 60 | 80 | 75% | 4.0 | 20.0 | 20% | 1.90x | 1.60x | - |" in table
 
 
 @pytest.mark.parametrize("wrong", [1.001, torch.nan])
