@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstring>
 
+#include "kernels/cpu/prefetch.h"
 #include "kernels/element.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -37,20 +38,19 @@ void fill(T* to, int64_t count, T value) {
 template <class T>
 void stream_fill(const std::byte* from, int64_t /*from_stride*/, std::byte* to_bytes,
                  int64_t /*to_stride*/, int64_t count) {
-  constexpr int64_t kLine = 64;
-  constexpr int64_t kPerLine = kLine / sizeof(T);
+  constexpr int64_t kPerLine = kCacheLine / sizeof(T);
   const T value = *reinterpret_cast<const T*>(from);
   T* to = reinterpret_cast<T*>(to_bytes);
   const auto misalignment =
-      static_cast<int64_t>(reinterpret_cast<uintptr_t>(to) % kLine / sizeof(T));
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(to) % kCacheLine / sizeof(T));
   int64_t done = std::min(count, (kPerLine - misalignment) % kPerLine);
   fill(to, done, value);
 
   std::array<T, kPerLine> line;
   line.fill(value);
-  const auto words = std::bit_cast<std::array<uint32_t, kLine / 4>>(line);
+  const auto words = std::bit_cast<std::array<uint32_t, kCacheLine / 4>>(line);
   for (; done + kPerLine <= count; done += kPerLine) {
-    unrolled<kLine / 4 / kLanes>([&](int v) JAGGED_INLINE {
+    unrolled<kCacheLine / 4 / kLanes>([&](int v) JAGGED_INLINE {
       hn::Stream(hn::LoadU(kBits, words.data() + v * kLanes), kBits,
                  reinterpret_cast<uint32_t*>(to + done) + v * kLanes);
     });

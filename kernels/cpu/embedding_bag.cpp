@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/embedding_bag.cpp"
@@ -46,8 +47,7 @@ HWY_INLINE Vec fold(Vec so_far, Vec x, float weight) {
 template <bool kIsMax, class T>
 void fold_group(const Group<T>& group, int64_t stride, int64_t width, float* totals) {
   constexpr int kVectors = 4;
-  constexpr int64_t kPerLine = 64 / sizeof(T);
-  constexpr int kIntoL2 = 2;
+  constexpr int64_t kPerLine = kCacheLine / sizeof(T);
   const Vec identity = splat(identity_of(kIsMax));
   int64_t at = 0;
   for (; stride == 1 && at + kVectors * kLanes <= width; at += kVectors * kLanes) {
@@ -55,7 +55,7 @@ void fold_group(const Group<T>& group, int64_t stride, int64_t width, float* tot
     unrolled<kVectors>([&](int v) JAGGED_INLINE { parts[v] = identity; });
     for (int64_t i = 0; i < group.count; ++i) {
       for (int64_t line = 0; line < kVectors * kLanes; line += kPerLine) {
-        __builtin_prefetch(group.next_rows[i] + at + line, 0, kIntoL2);
+        prefetch_into_l2(address_of(group.next_rows[i] + at + line));
       }
       unrolled<kVectors>([&](int v) JAGGED_INLINE {
         parts[v] = fold<kIsMax>(parts[v], load(group.rows[i] + at + v * kLanes), group.weights[i]);

@@ -5,15 +5,17 @@
 
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/prefetch.h"
 
 namespace jagged::kernels::cpu {
 namespace {
 
 // Rows are read in no order. The hardware takes over a long one once it has seen it start.
 void prefetch_row(const std::byte* row, int64_t bytes) {
-  constexpr int64_t kLine = 64;
   constexpr int64_t kMostBytes = 512;
-  for (int64_t at = 0; at < std::min(bytes, kMostBytes); at += kLine) __builtin_prefetch(row + at);
+  for (int64_t at = 0; at < std::min(bytes, kMostBytes); at += kCacheLine) {
+    prefetch(address_of(row + at));
+  }
 }
 
 // In elements, for an index that counts the array's elements in row-major order.

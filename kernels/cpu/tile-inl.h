@@ -62,14 +62,30 @@ HWY_INLINE void in_steps(int64_t count, const Body& body) {
 template <int kRows, int kVectors>
 struct Tile {
   template <class T>
-  HWY_INLINE Tile(const float* a, int64_t a_row, int64_t a_step, Rows<const T> b, int64_t depth) {
+  HWY_INLINE Tile(const float* a, int64_t a_row, int64_t a_step, Rows<const T> b, int64_t depth)
+      : Tile(a, a_row, a_step, b, depth, []() JAGGED_INLINE {}) {}
+
+  // Calls beside() at each step.
+  template <class T, class Beside>
+  HWY_INLINE Tile(const float* a, int64_t a_row, int64_t a_step, Rows<const T> b, int64_t depth,
+                  const Beside& beside) {
     for_each([&](int, int, Vec& sum) JAGGED_INLINE { sum = splat(0); });
 #pragma GCC unroll 2
     for (int64_t k = 0; k < depth; ++k) {
-      Vec row[kVectors];
-      unrolled<kVectors>([&](int v) JAGGED_INLINE { row[v] = load(b[k] + v * kLanes); });
-      for_each([&](int m, int v, Vec& sum) JAGGED_INLINE {
-        sum = hn::MulAdd(splat(a[m * a_row + k * a_step]), row[v], sum);
+      beside();
+      // The shorter side is held, and the other passes through one register.
+      constexpr bool kHoldsB = kVectors <= kRows;
+      const auto of_a = [&](int m) JAGGED_INLINE { return splat(a[m * a_row + k * a_step]); };
+      const auto of_b = [&](int v) JAGGED_INLINE { return load(b[k] + v * kLanes); };
+      Vec held[std::min(kRows, kVectors)];
+      unrolled<std::min(kRows, kVectors)>(
+          [&](int i) JAGGED_INLINE { held[i] = kHoldsB ? of_b(i) : of_a(i); });
+      unrolled<std::max(kRows, kVectors)>([&](int j) JAGGED_INLINE {
+        const Vec passing = kHoldsB ? of_a(j) : in_register(of_b(j));
+        unrolled<std::min(kRows, kVectors)>([&](int i) JAGGED_INLINE {
+          Vec& sum = kHoldsB ? sums[j][i] : sums[i][j];
+          sum = hn::MulAdd(passing, held[i], sum);
+        });
       });
     }
   }

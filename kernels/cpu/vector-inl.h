@@ -52,6 +52,14 @@ HWY_INLINE Vec keep_nan(Vec x, Vec result) { return hn::IfThenElse(hn::IsNaN(x),
 HWY_INLINE Vec load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void store(Vec x, float* to) { hn::StoreU(x, kFloats, to); }
 
+// For a vector that several multiply-adds use. GCC would load it again for each.
+HWY_INLINE Vec in_register(Vec x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("" : "+v"(x.raw));
+#endif
+  return x;
+}
+
 using Bits = hn::Vec<decltype(kBits)>;
 
 HWY_INLINE Bits bits(uint32_t x) { return hn::Set(kBits, x); }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/cpu/attention/sequence.h"
+#include "kernels/cpu/prefetch.h"
 
 namespace jagged::kernels::cpu {
 
@@ -27,8 +28,8 @@ class Lookahead {
     const int64_t bytes = element_size(x.dtype);
     const int64_t first = (tokens.begin * x.token_stride + heads.begin * x.head_stride) * bytes;
     // A row that starts inside a line shares that line with the head before it.
-    const Region region{reinterpret_cast<uintptr_t>(x.data + first) + kLine - 1,
-                        x.token_stride * bytes, heads.size() * x.size * bytes, tokens.size()};
+    const Region region{address_of(x.data + first) + kCacheLine - 1, x.token_stride * bytes,
+                        heads.size() * x.size * bytes, tokens.size()};
     regions_[count_++] = region;
     pieces_ += region.rows * ((region.row_bytes + kPiece - 1) / kPiece);
   }
@@ -50,10 +51,7 @@ class Lookahead {
     uintptr_t row = region.row;
     int64_t offset = offset_;
     for (int64_t left = pieces_per_step_; left > 0; --left) {
-      for (int64_t line = 0; line < kPiece; line += kLine) {
-        // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        __builtin_prefetch(reinterpret_cast<const void*>(row + offset + line));
-      }
+      for (int64_t line = 0; line < kPiece; line += kCacheLine) prefetch(row + offset + line);
       offset += kPiece;
       if (offset < region.row_bytes) continue;
       offset = 0;
@@ -68,11 +66,9 @@ class Lookahead {
   }
 
  private:
-  static constexpr int64_t kLine = 64;
-  static constexpr int64_t kPiece = 4 * kLine;
+  static constexpr int64_t kPiece = 4 * kCacheLine;
 
   struct Region {
-    // Not a pointer, since it may pass the end of the tensor.
     uintptr_t row;
     int64_t pitch;
     int64_t row_bytes;

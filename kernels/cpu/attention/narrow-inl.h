@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/attention/sequence_kernel-inl.h"
+#include "kernels/cpu/attention/streaming-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
@@ -31,28 +32,34 @@ class NarrowKernel : SequenceKernel {
     softmax_.start(query_heads(heads).begin);
     const Span rows{0, softmax_.count()};
     const Span keys = visible(rows);
-    if (keys.empty()) clear_sums(rows);
+    clear_sums(rows);
     const Rows<const float> queries = load_queries();
     const Rows<float> scores{work_.scores, whole_vectors(rows.size())};
     // The spare lanes are never scored, and must not hold what would be slow to compute with.
     std::fill(scores[0], scores[std::clamp<int64_t>(keys.size(), 0, kNarrowKeyBlock)], 0.0F);
 
-    const int64_t step = block_size();
-    for_each_block(keys, step, [&](Span block) HWY_ATTR {
-      const Product scoring{heads.size(), x_.rows, block.size(), whole_vectors(x_.key.size())};
-      const Product weighing{heads.size(), x_.rows, block.size(), whole_vectors(x_.value.size())};
-      fetch_during(dot_tiles(scoring), x_.value, block, heads);
-      for_each_head(x_.key, block, heads, key_buffer(), [&](int64_t row, auto head_keys) HWY_ATTR {
-        score_by_dots(scoring, queries.from(row), head_keys, scores.from(0, row), lookahead_);
-      });
-      fetch_during(value_tiles(weighing), x_.key, keys.within({block.end, block.end + step}),
-                   heads);
+    const bool in_order = is_one_piece(x_.key, heads) && is_one_piece(x_.value, heads) &&
+                          x_.key.size() == x_.value.size();
+    for_each_block(keys, block_size(), [&](Span block) HWY_ATTR {
+      // The last block fetches itself.
+      const int64_t after = block.end < keys.end ? block.end : block.begin;
+      const auto next_of = [&](const SequenceRuns& x) {
+        return NextBlock::at_distance(x.address(after) - x.address(block.begin));
+      };
+      NextBlock next = in_order
+                           ? NextBlock::in_order(x_.key.address(after), x_.value.address(after))
+                           : next_of(x_.key);
+      for_heads(x_.key, block, heads, key_buffer(),
+                [&](Product size, int64_t row, auto block_keys) HWY_ATTR {
+                  score_by_dots(size, queries.from(row), block_keys, scores.from(0, row), next);
+                });
       softmax_.update(rows, block, scores, lookahead_);
-      for_each_head(x_.value, block, heads, value_buffer(), [&](int64_t row, auto values) HWY_ATTR {
-        add_weighted_values(weighing, scores.from(0, row), values,
-                            block.begin == keys.begin ? nullptr : work_.rescale + row,
-                            sums().from(row), lookahead_);
-      });
+      if (!in_order) next = next_of(x_.value);
+      for_heads(x_.value, block, heads, value_buffer(),
+                [&](Product size, int64_t row, auto values) HWY_ATTR {
+                  add_streamed_values(size, scores.from(0, row), values, work_.rescale + row,
+                                      sums().from(row), next);
+                });
     });
     softmax_.finish(x_.output);
   }
@@ -64,11 +71,9 @@ class NarrowKernel : SequenceKernel {
     return x_.rows <= 4 && token_bytes >= 2048 ? kNarrowKeyBlock / 2 : kNarrowKeyBlock;
   }
 
-  // Each product fetches the next one's operand.
-  void fetch_during(int64_t tiles, const SequenceRuns& x, Span tokens, Span heads) {
-    lookahead_.clear();
-    lookahead_.add(x, tokens, heads);
-    lookahead_.spread_over(tiles);
+  static bool is_one_piece(const SequenceRuns& x, Span heads) {
+    const SequenceHeads& layout = x.layout();
+    return has_whole_vectors(layout) && layout.token_stride == heads.size() * layout.size;
   }
 
   Rows<const float> load_queries() const {
@@ -83,20 +88,21 @@ class NarrowKernel : SequenceKernel {
     return queries;
   }
 
-  // Calls body(the head's first row in flight, its block of `x` in whole vectors).
+  // Calls body(sizes, first row in flight, a block of `x` in whole vectors), for all heads at once
+  // if they can be read where they lie.
   template <class Body>
-  HWY_INLINE void for_each_head(const SequenceRuns& x, Span block, Span heads, Rows<float> buffer,
-                                const Body& body) const {
+  HWY_INLINE void for_heads(const SequenceRuns& x, Span block, Span heads, Rows<float> buffer,
+                            const Body& body) const {
     const Run run = x.first(block);
-    const bool is_usable = has_whole_vectors(run.heads) && run.tokens.size() == block.size();
+    Product size{heads.size(), x_.rows, block.size(), whole_vectors(x.size())};
+    if (has_whole_vectors(run.heads) && run.tokens.size() == block.size()) {
+      return visit_float_dtype(run.heads.dtype, [&]<class T>(T) HWY_ATTR {
+        body(size, 0, in_place<T>(run, heads.begin));
+      });
+    }
+    size.heads = 1;
     for (int64_t head = heads.begin; head < heads.end; ++head) {
-      const int64_t row = (head - heads.begin) * x_.rows;
-      if (is_usable) {
-        visit_float_dtype(run.heads.dtype,
-                          [&]<class T>(T) HWY_ATTR { body(row, in_place<T>(run, head)); });
-      } else {
-        body(row, staged(x, block, {head, head + 1}, buffer));
-      }
+      body(size, (head - heads.begin) * x_.rows, staged(x, block, {head, head + 1}, buffer));
     }
   }
 };

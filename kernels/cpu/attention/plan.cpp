@@ -10,6 +10,8 @@ namespace {
 constexpr double kLeastTaskCost = 1e6;
 // The last tasks decide how long threads wait for each other, so each gets many.
 constexpr double kTasksPerThread = 24;
+// The narrow kernel reads fastest with all heads together, so it gets fewer.
+constexpr double kNarrowTaskFactor = 8;
 // Fetching a key or a query costs as much as multiplying it with this many of the other.
 constexpr double kFetchCost = 12;
 
@@ -64,6 +66,7 @@ struct Sequence {
 // Adds `task`, cut by heads and then by rows into pieces that cost about `target`.
 void add_pieces(AttentionPlan& plan, const Sequence& sequence, AttentionTask task, double target) {
   const int64_t heads = sequence.args.kv_heads();
+  if (kernel_for(sequence.rows, sequence.keys) == Kernel::narrow) target *= kNarrowTaskFactor;
   const double heads_per_target = target / sequence.cost({0, sequence.rows}, task.keys);
   const auto head_step =
       static_cast<int64_t>(std::clamp(heads_per_target, 1.0, static_cast<double>(heads)));

@@ -1,4 +1,4 @@
-// The two matrix products of attention.
+// The two matrix products of attention, for many query rows.
 #if defined(JAGGED_CPU_ATTENTION_PRODUCTS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef JAGGED_CPU_ATTENTION_PRODUCTS_INL_H
 #undef JAGGED_CPU_ATTENTION_PRODUCTS_INL_H
@@ -7,7 +7,6 @@
 #endif
 
 #include <algorithm>
-#include <cstring>
 
 #include "kernels/cpu/attention/lookahead.h"
 #include "kernels/cpu/shuffle-inl.h"
@@ -50,55 +49,13 @@ HWY_NOINLINE inline void score_across_lanes(Product size, const float* queries,
   });
 }
 
-template <int kRows, class T>
-HWY_INLINE void score_rows_by_dots(Product size, Rows<const float> queries, Rows<const T> keys,
-                                   Rows<float> scores, Lookahead& lookahead) {
-  constexpr int kDots = 8;
-  constexpr int kKeys = kDots / kRows;
-  for (int64_t first = 0; first < size.keys; first += kKeys) {
-    lookahead.step();
-    // Past the end, the last key is scored again.
-    const auto key = [&](int k) { return std::min(first + k, size.keys - 1); };
-    Vec dots[kDots];
-    unrolled<kDots>([&](int n) JAGGED_INLINE { dots[n] = splat(0); });
-    for (int64_t i = 0; i < size.features; i += kLanes) {
-      unrolled<kDots>([&](int n) JAGGED_INLINE {
-        dots[n] = hn::MulAdd(load(queries[n % kRows] + i), load(keys[key(n / kRows)] + i), dots[n]);
-      });
-    }
-    float sums[kDots];
-    store_four_sums(dots[0], dots[1], dots[2], dots[3], sums);
-    store_four_sums(dots[4], dots[5], dots[6], dots[7], sums + 4);
-    unrolled<kKeys>([&](int k) JAGGED_INLINE {
-      std::memcpy(scores[key(k)], sums + int64_t{k} * kRows, kRows * sizeof(float));
-    });
-  }
-}
-
-// The same scores for one head's queries stored as rows, with features across the lanes, in whole
-// vectors.
-template <class T>
-HWY_NOINLINE void score_by_dots(Product size, Rows<const float> queries, Rows<const T> keys,
-                                Rows<float> scores, Lookahead& lookahead) {
-  int64_t row = 0;
-  for (; row + 4 <= size.rows; row += 4) {
-    score_rows_by_dots<4>(size, queries.from(row), keys, scores.from(0, row), lookahead);
-  }
-  if (row + 2 <= size.rows) {
-    score_rows_by_dots<2>(size, queries.from(row), keys, scores.from(0, row), lookahead);
-    row += 2;
-  }
-  if (row < size.rows)
-    score_rows_by_dots<1>(size, queries.from(row), keys, scores.from(0, row), lookahead);
-}
-
 inline constexpr int kValueTileRows = 6;
 inline constexpr int kValueTileVectors = kAccumulators / kValueTileRows;
 
 // Calls sink(head, first row, first feature, tile) with the sums over keys of weights[key][row] *
 // values[key]. Features lie across the lanes, in whole vectors.
-template <class T, class Sink>
-HWY_INLINE void weigh_values(Product size, Rows<const float> weights, Rows<const T> values,
+template <class Sink>
+HWY_INLINE void weigh_values(Product size, Rows<const float> weights, Rows<const float> values,
                              Lookahead& lookahead, const Sink& sink) {
   for (int64_t i = 0; i < size.features; i += kValueTileVectors * kLanes) {
     with_constant<kValueTileVectors>((size.features - i) / kLanes, [&](auto vectors) JAGGED_INLINE {
@@ -115,23 +72,27 @@ HWY_INLINE void weigh_values(Product size, Rows<const float> weights, Rows<const
   }
 }
 
-// For one head: sums[row] = sums[row] * rescale[row] + its weighted values. With null `rescale`,
-// the old sums are not read.
-template <class T>
-HWY_NOINLINE void add_weighted_values(Product size, Rows<const float> weights, Rows<const T> values,
-                                      const float* rescale, Rows<float> sums,
-                                      Lookahead& lookahead) {
+// sums[row] = sums[row] * rescale[row] + the tile's row. With null `rescale`, the old sums are not
+// read.
+template <class Tile>
+HWY_INLINE void add_rescaled(Tile& tile, const float* rescale, Rows<float> sums) {
+  if (rescale != nullptr) {
+    tile.for_each([&](int m, int v, Vec& sum) JAGGED_INLINE {
+      sum = hn::MulAdd(load(sums[m] + v * kLanes), splat(rescale[m]), sum);
+    });
+  }
+  tile.for_each([&](int m, int v, Vec& sum) JAGGED_INLINE { store(sum, sums[m] + v * kLanes); });
+}
+
+// The same for one head's weighted values.
+HWY_NOINLINE inline void add_weighted_values(Product size, Rows<const float> weights,
+                                             Rows<const float> values, const float* rescale,
+                                             Rows<float> sums, Lookahead& lookahead) {
   size.heads = 1;
   weigh_values(size, weights, values, lookahead,
                [&](int64_t, int64_t row, int64_t i, auto& tile) JAGGED_INLINE {
-                 const Rows<float> to = sums.from(row, i);
-                 if (rescale != nullptr) {
-                   tile.for_each([&](int m, int v, Vec& sum) JAGGED_INLINE {
-                     sum = hn::MulAdd(load(to[m] + v * kLanes), splat(rescale[row + m]), sum);
-                   });
-                 }
-                 tile.for_each([&](int m, int v, Vec& sum)
-                                   JAGGED_INLINE { store(sum, to[m] + v * kLanes); });
+                 add_rescaled(tile, rescale == nullptr ? nullptr : rescale + row,
+                              sums.from(row, i));
                });
 }
 
@@ -140,7 +101,6 @@ inline int64_t lane_tiles(Product size) {
   return size.heads * (whole_vectors(size.rows) / kLanes * size.keys + kAccumulators - 1) /
          kAccumulators;
 }
-inline int64_t dot_tiles(Product size) { return size.heads * (size.rows * size.keys + 7) / 8; }
 inline int64_t value_tiles(Product size) {
   return size.heads * ((size.rows + kValueTileRows - 1) / kValueTileRows) *
          ((size.features + kValueTileVectors * kLanes - 1) / (kValueTileVectors * kLanes));

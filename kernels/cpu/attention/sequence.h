@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/attention.h"
+#include "kernels/cpu/prefetch.h"
 
 namespace jagged::kernels::cpu {
 
@@ -62,6 +63,12 @@ class SequenceRuns {
     run.heads.data += pages_[entry] * page_bytes_;
     run.tokens = {tokens.begin - start, std::min(tokens.end - start, int64_t{1} << shift_)};
     return run;
+  }
+
+  uintptr_t address(int64_t token) const {
+    const Run run = first({token, token + 1});
+    return address_of(run.heads.data) +
+           run.tokens.begin * run.heads.token_stride * element_size(run.heads.dtype);
   }
 
  private:

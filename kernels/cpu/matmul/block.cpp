@@ -95,7 +95,7 @@ class BlockProduct {
     for (int64_t column = 0; column < width_; column += kTileColumns) {
       for (int64_t m = 0; m < rows.size(); ++m) {
         for (int64_t n = 0; n < kTileColumns; n += kPanelWidth) {
-          prefetch(address_of(sums[m] + column + n));
+          prefetch_into_l2(address_of(sums[m] + column + n));
         }
       }
       const int64_t panel = column / kPanelWidth;

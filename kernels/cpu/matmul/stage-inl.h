@@ -74,7 +74,7 @@ HWY_INLINE void deal_to_panels(const Matrix& b, Span rows, Span columns, float* 
   for (int64_t k = 0; k < depth; ++k) {
     for (int64_t n = 0; n < width; n += kPanelWidth) {
       const T* from = row + k * b.row_stride + n * stride;
-      prefetch(address_of(from) + ahead);
+      prefetch_into_l2(address_of(from) + ahead);
       unrolled<kPanelWidth / kLanes>([&](int v) JAGGED_INLINE {
         const int64_t left = width - n - v * kLanes;
         store(left > 0 ? load_some(from + v * kLanes * stride, stride, left) : splat(0),

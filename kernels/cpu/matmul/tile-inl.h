@@ -7,6 +7,7 @@
 #endif
 
 #include "kernels/cpu/matmul/block.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -16,15 +17,6 @@ namespace jagged::kernels::cpu::HWY_NAMESPACE {
 inline constexpr int kTileVectors = kAccumulators / kTileRows;
 inline constexpr int64_t kTileColumns = kTileVectors * kLanes;
 static_assert(kWidestTile % kTileColumns == 0);
-
-HWY_INLINE uintptr_t address_of(const void* pointer) {
-  return reinterpret_cast<uintptr_t>(pointer);
-}
-
-// Takes an integer, since the address may lie past the end of any array.
-HWY_INLINE void prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-no-int-to-ptr)
-}
 
 // sums = addends + a x b
 struct TileJob {
@@ -65,7 +57,7 @@ HWY_NOINLINE void multiply_tile(const TileJob& job) {
     Vec row[kTileVectors];
     unrolled<kTileVectors>([&](int v) JAGGED_INLINE {
       row[v] = load(b + offsets[v]);
-      if (v * kLanes % kPanelWidth == 0) prefetch(ahead + offsets[v] * sizeof(T));
+      if (v * kLanes % kPanelWidth == 0) prefetch_into_l2(ahead + offsets[v] * sizeof(T));
     });
     for_each_sum([&](int m, int v, Vec& sum)
                      JAGGED_INLINE { sum = hn::MulAdd(splat(a[m][k]), row[v], sum); });

@@ -42,7 +42,7 @@ HWY_INLINE void scan_run(const Tile<const float> x, const Tile<float> y, double 
   };
   int64_t i = 0;
   for (; i + kChains * kWideLanes <= x.rows; i += kChains * kWideLanes) {
-    prefetch<kChains * kWideLanes>(y.data, i + kLookahead);
+    prefetch_run<kChains * kWideLanes>(y.data, i + kLookahead);
     unrolled<kChains>([&](int v) JAGGED_INLINE {
       const int64_t at = i + v * kWideLanes;
       hn::StoreU(running_sums(hn::LoadU(kNarrow, x.data + at)), kNarrow, y.data + at);

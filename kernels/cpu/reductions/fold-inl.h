@@ -117,10 +117,10 @@ HWY_NOINLINE void fold_columns(const Tile<const T> x,
     int64_t i = 0;
     for (; i + kLineFloats <= span; i += kLineFloats) {
       if (step == span) {
-        prefetch<4 * kLineFloats>(from, ahead + 4 * i);
+        prefetch_run<4 * kLineFloats>(from, ahead + 4 * i);
       } else {
         unrolled<4>([&](int r)
-                        JAGGED_INLINE { prefetch<kLineFloats>(from, ahead + r * step + i); });
+                        JAGGED_INLINE { prefetch_run<kLineFloats>(from, ahead + r * step + i); });
       }
       fold_four_lines<Reducer>(from + i, step, states + i);
     }

@@ -40,7 +40,7 @@ HWY_INLINE Moments moments(const Tile<const float>& x, const float* y, float cen
       squares[v] = hn::MulAdd(next, next, squares[v]);
     };
     for (; i + kChains * kLanes <= end; i += kChains * kLanes) {
-      prefetch(y, i);
+      prefetch_run(y, i);
       unrolled<kChains>([&](int v) JAGGED_INLINE { add(v, load(x.data + i + v * kLanes)); });
     }
     for (; i < end; i += kLanes) {
@@ -139,7 +139,7 @@ HWY_INLINE void write(const Tile<const float> x, const Standardizer& s, const fl
   };
   int64_t i = 0;
   for (; i + kChains * kLanes <= x.rows; i += kChains * kLanes) {
-    prefetch(x.data, i + read_next);
+    prefetch_run(x.data, i + read_next);
     unrolled<kChains>([&](int v) JAGGED_INLINE {
       const auto whole = [&](const float* from)
                              JAGGED_INLINE { return load(from + i + v * kLanes); };

@@ -69,8 +69,8 @@ HWY_INLINE void map_stretch(const Stretch& s, const A& a, const B& b, const Add&
   const auto b_here = [&](int v) JAGGED_INLINE { return b(i + v * kLanes); };
   for (; i + kChains * kLanes <= s.count; i += kChains * kLanes) {
     if constexpr (kFormula != Formula::product) {
-      prefetch(s.from, i + s.from_ahead);
-      prefetch(s.result, i + s.result_ahead);
+      prefetch_run(s.from, i + s.from_ahead);
+      prefetch_run(s.result, i + s.result_ahead);
     }
     Vec x[kChains];
     unrolled<kChains>([&](int v) JAGGED_INLINE { x[v] = load(s.from + i + v * kLanes); });

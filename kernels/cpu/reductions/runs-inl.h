@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/reductions/tiles.h"
 #include "kernels/cpu/vector-inl.h"
 
@@ -37,11 +38,9 @@ inline constexpr int64_t kGroupFloats = 2048;
 // Asks for kCount elements from `base + offset`, which need not exist. A kernel with several
 // passes does so in the one that has most to compute, or else memory would idle meanwhile.
 template <int64_t kCount = kChains* kLanes, class T>
-HWY_INLINE void prefetch(const T* base, int64_t offset) {
-  unrolled<(kCount * sizeof(T) + 63) / 64>([&](int line) JAGGED_INLINE {
-    const uintptr_t address = reinterpret_cast<uintptr_t>(base) + offset * sizeof(T) + line * 64UL;
-    __builtin_prefetch(
-        reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+HWY_INLINE void prefetch_run(const T* base, int64_t offset) {
+  unrolled<(kCount * sizeof(T) + kCacheLine - 1) / kCacheLine>([&](int line) JAGGED_INLINE {
+    prefetch(address_of(base) + offset * sizeof(T) + line * kCacheLine);
   });
 }
 
@@ -93,7 +92,7 @@ HWY_INLINE double sum_run(const Tile<const float>& x) {
     WideVec sums[kSums];
     unrolled<kSums>([&](int v) JAGGED_INLINE { sums[v] = total; });
     for (; i + kSums * kWideLanes <= x.rows; i += kSums * kWideLanes) {
-      prefetch(x.data, i + kLookahead);
+      prefetch_run(x.data, i + kLookahead);
       unrolled<kSums>([&](int v) JAGGED_INLINE {
         sums[v] = add(sums[v], hn::LoadU(kNarrow, x.data + i + v * kWideLanes));
       });
@@ -121,7 +120,7 @@ HWY_INLINE float extreme_of_run(const Tile<const float>& x) {
   Vec best[kChains] = {worst, worst, worst, worst};
   int64_t i = 0;
   for (; i + kChains * kLanes <= x.rows; i += kChains * kLanes) {
-    prefetch(x.data, i + kLookahead);
+    prefetch_run(x.data, i + kLookahead);
     unrolled<kChains>([&](int v) JAGGED_INLINE { take(best[v], load(x.data + i + v * kLanes)); });
   }
   Vec all = pick(pick(best[0], best[1]), pick(best[2], best[3]));
