@@ -11,10 +11,16 @@
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
 
+// 128 bits of a row.
+template <class T>
+inline constexpr int kColumnsAtOnce = 16 / sizeof(T);
+
 #if HWY_TARGET == HWY_SCALAR
 
-HWY_INLINE void load_four_columns(const float* const* rows, int64_t first, Vec (&columns)[4]) {
-  for (int i = 0; i < 4; ++i) columns[i] = load(rows[0] + first + i);
+template <class T>
+HWY_INLINE void load_columns(const T* const* rows, int64_t first,
+                             Vec (&columns)[kColumnsAtOnce<T>]) {
+  for (int i = 0; i < kColumnsAtOnce<T>; ++i) columns[i] = load(rows[0] + first + i);
 }
 
 HWY_INLINE void store_four_sums(Vec a, Vec b, Vec c, Vec d, float* to) {
@@ -23,12 +29,14 @@ HWY_INLINE void store_four_sums(Vec a, Vec b, Vec c, Vec d, float* to) {
 
 #else
 
-// Four floats each of rows 0, 4, 8, ... in the vector's 128-bit blocks.
-template <class Tag>
-HWY_INLINE hn::Vec<Tag> load_blocks(Tag tag, const float* const* rows, int64_t first) {
+// 128 bits each of rows 0, 4, 8, ... in the vector's blocks.
+template <class Tag, class T>
+HWY_INLINE hn::Vec<Tag> load_blocks(Tag tag, const T* const* rows, int64_t first) {
   constexpr size_t kWidth = hn::MaxLanes(Tag());
   if constexpr (kWidth == 4) {
-    return hn::LoadU(tag, rows[0] + first);
+    using Lane = std::conditional_t<sizeof(T) == 2, uint16_t, float>;
+    const auto* from = reinterpret_cast<const Lane*>(rows[0] + first);
+    return hn::BitCast(tag, hn::LoadU(hn::Repartition<Lane, Tag>(), from));
   } else {
     const hn::Half<Tag> half;
     return hn::Combine(tag, load_blocks(half, rows + kWidth / 2, first),
@@ -50,16 +58,37 @@ HWY_INLINE void store_block_sum(Tag tag, hn::Vec<Tag> x, float* to) {
 HWY_INLINE Vec zip_low(Vec a, Vec b) { return hn::InterleaveLower(kFloats, a, b); }
 HWY_INLINE Vec zip_high(Vec a, Vec b) { return hn::InterleaveUpper(kFloats, a, b); }
 
+// Each lane holds two 16-bit floats.
+HWY_INLINE void widen_pairs(BFloat16 /*type*/, Bits pairs, Vec& first, Vec& second) {
+  first = as_floats(hn::ShiftLeft<16>(pairs));
+  second = as_floats(hn::And(pairs, bits(0xFFFF0000)));
+}
+
+HWY_INLINE void widen_pairs(Float16 /*type*/, Bits pairs, Vec& first, Vec& second) {
+  const hn::Repartition<uint16_t, Floats> tag;
+  const auto both = hn::BitCast(tag, pairs);
+  first = widen(hn::LowerHalf(kHalfBits, hn::ConcatEven(tag, both, both)));
+  second = widen(hn::LowerHalf(kHalfBits, hn::ConcatOdd(tag, both, both)));
+}
+
 // Lane r of columns[c] becomes rows[r][first + c].
-HWY_INLINE void load_four_columns(const float* const* rows, int64_t first, Vec (&columns)[4]) {
+template <class T>
+HWY_INLINE void load_columns(const T* const* rows, int64_t first,
+                             Vec (&columns)[kColumnsAtOnce<T>]) {
   const Vec a = load_blocks(kFloats, rows, first);
   const Vec b = load_blocks(kFloats, rows + 1, first);
   const Vec c = load_blocks(kFloats, rows + 2, first);
   const Vec d = load_blocks(kFloats, rows + 3, first);
-  columns[0] = zip_low(zip_low(a, c), zip_low(b, d));
-  columns[1] = zip_high(zip_low(a, c), zip_low(b, d));
-  columns[2] = zip_low(zip_high(a, c), zip_high(b, d));
-  columns[3] = zip_high(zip_high(a, c), zip_high(b, d));
+  const Vec words[] = {
+      zip_low(zip_low(a, c), zip_low(b, d)), zip_high(zip_low(a, c), zip_low(b, d)),
+      zip_low(zip_high(a, c), zip_high(b, d)), zip_high(zip_high(a, c), zip_high(b, d))};
+  unrolled<4>([&](int i) JAGGED_INLINE {
+    if constexpr (sizeof(T) == 2) {
+      widen_pairs(T{}, hn::BitCast(kBits, words[i]), columns[2 * i], columns[2 * i + 1]);
+    } else {
+      columns[i] = words[i];
+    }
+  });
 }
 
 // Writes the sum of each vector's lanes.

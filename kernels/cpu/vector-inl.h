@@ -64,8 +64,10 @@ using Bits = hn::Vec<decltype(kBits)>;
 
 HWY_INLINE Bits bits(uint32_t x) { return hn::Set(kBits, x); }
 
-HWY_INLINE Bits load_halves(const void* from) {
-  return hn::PromoteTo(kBits, hn::LoadU(kHalfBits, static_cast<const uint16_t*>(from)));
+using Halves = hn::Vec<decltype(kHalfBits)>;
+
+HWY_INLINE Halves load_halves(const void* from) {
+  return hn::LoadU(kHalfBits, static_cast<const uint16_t*>(from));
 }
 
 HWY_INLINE void store_halves(Vec low_bits, void* to) {
@@ -83,7 +85,7 @@ HWY_INLINE Bits round_off(Bits x) {
 }
 
 HWY_INLINE Vec load(const BFloat16* from) {
-  return as_floats(hn::ShiftLeft<16>(load_halves(from)));
+  return as_floats(hn::ShiftLeft<16>(hn::PromoteTo(kBits, load_halves(from))));
 }
 
 // Highway's own demotion truncates.
@@ -96,9 +98,7 @@ HWY_INLINE void store(Vec x, BFloat16* to) {
 
 inline constexpr hn::Rebind<hwy::float16_t, Floats> kHalves;
 
-HWY_INLINE Vec load(const Float16* from) {
-  return hn::PromoteTo(kFloats, hn::LoadU(kHalves, reinterpret_cast<const hwy::float16_t*>(from)));
-}
+HWY_INLINE Vec widen(Halves x) { return hn::PromoteTo(kFloats, hn::BitCast(kHalves, x)); }
 
 HWY_INLINE void store(Vec x, Float16* to) {
   hn::StoreU(hn::DemoteTo(kHalves, x), kHalves, reinterpret_cast<hwy::float16_t*>(to));
@@ -109,8 +109,8 @@ HWY_INLINE void store(Vec x, Float16* to) {
 inline constexpr uint32_t kExponentShift = (127 - 15) << 23;
 inline constexpr float kSmallestNormalHalf = 0x1p-14F;
 
-HWY_INLINE Vec load(const Float16* from) {
-  const Bits half = load_halves(from);
+HWY_INLINE Vec widen(Halves halves) {
+  const Bits half = hn::PromoteTo(kBits, halves);
   const Bits magnitude = hn::And(half, bits(0x7FFF));
   const Bits shifted = hn::Add(hn::ShiftLeft<13>(magnitude), bits(kExponentShift));
   Vec x = as_floats(shifted);
@@ -135,6 +135,8 @@ HWY_INLINE void store(Vec x, Float16* to) {
 }
 
 #endif
+
+HWY_INLINE Vec load(const Float16* from) { return widen(load_halves(from)); }
 
 // Calls function(T{}) with the type that stores a float dtype.
 template <class Function>
@@ -168,8 +170,11 @@ HWY_INLINE void store_some(Vec x, T* to, int64_t stride, int64_t count) {
 template <class T>
 HWY_INLINE void read_row(const T* from, int64_t stride, int64_t size, float* to) {
   int64_t i = 0;
-  if (stride == 1) {
+  if (stride == 1 && size >= kLanes) {
     for (; i + kLanes <= size; i += kLanes) store(load(from + i), to + i);
+    if (i == size) return;
+    store(splat(0), to + i);
+    return store(load(from + size - kLanes), to + size - kLanes);
   }
   for (; i < size; i += kLanes) store(load_some(from + i * stride, stride, size - i), to + i);
 }
@@ -179,8 +184,9 @@ template <class T>
 HWY_INLINE void write_row(const float* from, float factor, int64_t size, T* to, int64_t stride) {
   const Vec factors = splat(factor);
   int64_t i = 0;
-  if (stride == 1) {
-    for (; i + kLanes <= size; i += kLanes) store(hn::Mul(load(from + i), factors), to + i);
+  if (stride == 1 && size >= kLanes) {
+    for (; i + kLanes < size; i += kLanes) store(hn::Mul(load(from + i), factors), to + i);
+    return store(hn::Mul(load(from + size - kLanes), factors), to + size - kLanes);
   }
   for (; i < size; i += kLanes) {
     store_some(hn::Mul(load(from + i), factors), to + i * stride, stride, size - i);

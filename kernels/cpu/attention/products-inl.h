@@ -9,7 +9,6 @@
 #include <algorithm>
 
 #include "kernels/cpu/attention/lookahead.h"
-#include "kernels/cpu/shuffle-inl.h"
 #include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,28 +24,49 @@ struct Product {
   int64_t rows;
   int64_t keys;
   int64_t features;
+  Staircase stairs = {};
+
+  int64_t keys_of_row(int64_t row) const {
+    if (stairs.token == nullptr) return keys;
+    return std::clamp<int64_t>(stairs.token[row] + stairs.shift, 0, keys);
+  }
 };
 
-// scores[key][row] = keys[key] . query row, for one tile of queries stored as [feature][row]. With
-// rows across the lanes, neither this nor the softmax needs a horizontal sum.
-HWY_NOINLINE inline void score_across_lanes(Product size, const float* queries,
-                                            int64_t query_head_stride, Rows<const float> keys,
-                                            Rows<float> scores, Lookahead& lookahead) {
-  with_constant<kTileVectors>(whole_vectors(size.rows) / kLanes, [&](auto vectors) JAGGED_INLINE {
-    constexpr int kVectors = decltype(vectors)::value;
-    constexpr int kMostKeys = std::min(kAccumulators / kVectors, 8);
-    in_steps<kMostKeys>(size.keys, [&](int64_t key, auto count) JAGGED_INLINE {
-      for (int64_t head = 0; head < size.heads; ++head) {
-        lookahead.step();
-        const Rows<const float> columns{queries + head * query_head_stride, kTileRows};
-        Tile<decltype(count)::value, kVectors> tile(keys.of_head(head)[key], keys.pitch, 1, columns,
-                                                    size.features);
-        const Rows<float> to = scores.of_head(head).from(key);
-        tile.for_each([&](int m, int v, Vec& sum)
-                          JAGGED_INLINE { store(sum, to[m] + v * kLanes); });
-      }
-    });
+template <int kVectors>
+HWY_INLINE void score_vectors(Product size, Rows<const float> queries, Rows<const float> keys,
+                              Rows<float> scores, Lookahead& lookahead) {
+  constexpr int kMostKeys = std::min(kAccumulators / kVectors, 8);
+  in_steps<kMostKeys>(size.keys, [&](int64_t key, auto count) JAGGED_INLINE {
+    for (int64_t head = 0; head < size.heads; ++head) {
+      lookahead.step();
+      const Rows<const float> columns{queries.of_head(head).data, kTileRows};
+      Tile<decltype(count)::value, kVectors> tile(keys.of_head(head)[key], keys.pitch, 1, columns,
+                                                  size.features);
+      const Rows<float> to = scores.of_head(head).from(key);
+      tile.for_each([&](int m, int v, Vec& sum) JAGGED_INLINE { store(sum, to[m] + v * kLanes); });
+    }
   });
+}
+
+// scores[key][row] = keys[key] . query row, for one tile of queries stored as [feature][row]. With
+// rows across the lanes, neither this nor the softmax needs a horizontal sum. Scores that the mask
+// will hide may be left unset.
+HWY_NOINLINE inline void score_across_lanes(Product size, Rows<const float> queries,
+                                            Rows<const float> keys, Rows<float> scores,
+                                            Lookahead& lookahead) {
+  // Fewer keys than this do not fill a narrower tile.
+  constexpr int64_t kLeastStep = 6;
+  const int64_t last = size.keys_of_row(size.rows - 1);
+  for (int64_t row = 0, key = 0; key < last; row += kLanes) {
+    int64_t end = size.keys_of_row(std::min(row + kLanes, size.rows) - 1);
+    if (last - end < kLeastStep) end = last;
+    const Product step{size.heads, size.rows - row, end - key, size.features};
+    with_constant<kTileVectors>(whole_vectors(step.rows) / kLanes, [&](auto vectors) JAGGED_INLINE {
+      score_vectors<decltype(vectors)::value>(step, queries.from(0, row), keys.from(key),
+                                              scores.from(key, row), lookahead);
+    });
+    key = end;
+  }
 }
 
 inline constexpr int kValueTileRows = 6;
@@ -60,11 +80,12 @@ HWY_INLINE void weigh_values(Product size, Rows<const float> weights, Rows<const
   for (int64_t i = 0; i < size.features; i += kValueTileVectors * kLanes) {
     with_constant<kValueTileVectors>((size.features - i) / kLanes, [&](auto vectors) JAGGED_INLINE {
       in_steps<kValueTileRows>(size.rows, [&](int64_t row, auto count) JAGGED_INLINE {
+        const int64_t keys = size.keys_of_row(row + count - 1);
         for (int64_t head = 0; head < size.heads; ++head) {
           lookahead.step();
           Tile<decltype(count)::value, decltype(vectors)::value> tile(
               weights.of_head(head)[0] + row, 1, weights.pitch, values.of_head(head).from(0, i),
-              size.keys);
+              keys);
           sink(head, row, i, tile);
         }
       });

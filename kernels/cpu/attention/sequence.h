@@ -88,6 +88,13 @@ struct SequenceOutput {
   SequenceHeads lse;
 };
 
+// Under a causal mask, later rows see more keys: row r ends before key token[r] + shift.
+struct Staircase {
+  // Null if all rows see the last key.
+  const int64_t* token = nullptr;
+  int64_t shift = 0;
+};
+
 // One sequence of a task.
 struct Operands {
   SequenceHeads query;

@@ -1,4 +1,4 @@
-// How the rows of a sequence reach the products.
+// The base of the three kernels.
 #if defined(JAGGED_CPU_ATTENTION_SEQUENCE_KERNEL_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef JAGGED_CPU_ATTENTION_SEQUENCE_KERNEL_INL_H
 #undef JAGGED_CPU_ATTENTION_SEQUENCE_KERNEL_INL_H
@@ -10,53 +10,10 @@
 
 #include "kernels/cpu/attention/products-inl.h"
 #include "kernels/cpu/attention/softmax-inl.h"
+#include "kernels/cpu/attention/staging-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
-
-// Whether the products can use a head of `x` where it lies.
-HWY_INLINE bool has_whole_vectors(const SequenceHeads& x) {
-  return x.feature_stride == 1 && x.size % kLanes == 0;
-}
-
-HWY_INLINE bool is_plain_float(const SequenceHeads& x) {
-  return x.dtype == DType::float32 && has_whole_vectors(x);
-}
-
-template <class T>
-HWY_INLINE Rows<const T> in_place(const Run& run, int64_t first_head) {
-  const SequenceHeads& x = run.heads;
-  return {x.at<T>(run.tokens.begin, first_head), x.token_stride, x.head_stride};
-}
-
-// Copies some heads of some tokens to `buffer`, as floats in whole vectors.
-HWY_NOINLINE inline Rows<const float> staged(const SequenceRuns& x, Span tokens, Span heads,
-                                             Rows<float> buffer) {
-  buffer.head_stride = tokens.size() * buffer.pitch;
-  visit_float_dtype(x.layout().dtype, [&]<class T>(T) JAGGED_INLINE {
-    for (int64_t before = 0; before < tokens.size();) {
-      const Run run = x.first({tokens.begin + before, tokens.end});
-      const Rows<const T> from = in_place<T>(run, heads.begin);
-      for (int64_t head = 0; head < heads.size(); ++head) {
-        for (int64_t i = 0; i < run.tokens.size(); ++i) {
-          read_row(from.of_head(head)[i], run.heads.feature_stride, run.heads.size,
-                   buffer.of_head(head)[before + i]);
-        }
-      }
-      before += run.tokens.size();
-    }
-  });
-  return buffer;
-}
-
-// The same, but left where they lie if they are such floats already.
-HWY_INLINE Rows<const float> as_floats(const SequenceRuns& x, Span tokens, Span heads,
-                                       Rows<float> buffer) {
-  const Run run = x.first(tokens);
-  return is_plain_float(run.heads) && run.tokens.size() == tokens.size()
-             ? in_place<float>(run, heads.begin)
-             : staged(x, tokens, heads, buffer);
-}
 
 // What the three kernels share: one sequence, its softmax, and the worker's tiles.
 class SequenceKernel {
@@ -99,26 +56,29 @@ class SequenceKernel {
   // stores them as [head][feature][row].
   HWY_NOINLINE void transpose_queries(Span tile, int64_t heads, int64_t pitch, float* to) const {
     const SequenceHeads query = x_.query;
-    const Vec scale = query_scale();
-    const int64_t head_floats = transposed_size();
     const Rows<float> buffer{work_.staged_queries, work_.key_pitch};
-    const bool direct = is_plain_float(query) && query.size % 4 == 0;
+    const Vec scale = query_scale();
+    const bool direct = query.feature_stride == 1 && query.size % kColumnsAtOnce<Float16> == 0;
     for (int64_t first = tile.begin; first < tile.end; first += kLanes) {
+      const Rows<float> columns{to + (first - tile.begin), kTileRows, transposed_size()};
+      if (direct) {
+        visit_float_dtype(query.dtype, [&]<class T>(T) JAGGED_INLINE {
+          const T* rows[kLanes];
+          unrolled<kLanes>([&](int i) JAGGED_INLINE {
+            rows[i] = query.at<T>(softmax_.token(first + i), softmax_.head(first + i));
+          });
+          for (int64_t head = 0; head < heads; ++head) {
+            transpose(rows, head * x_.group * query.head_stride, query.size, scale,
+                      columns.of_head(head));
+          }
+        });
+        continue;
+      }
       const float* rows[kLanes];
-      unrolled<kLanes>([&](int i) JAGGED_INLINE {
-        rows[i] = direct ? query.at<float>(softmax_.token(first + i), softmax_.head(first + i))
-                         : buffer[i];
-      });
+      unrolled<kLanes>([&](int i) JAGGED_INLINE { rows[i] = buffer[i]; });
       for (int64_t head = 0; head < heads; ++head) {
-        if (!direct) stage_queries({first + head * pitch, first + head * pitch + kLanes}, buffer);
-        const int64_t shift = direct ? head * x_.group * query.head_stride : 0;
-        const Rows<float> columns{to + head * head_floats + (first - tile.begin), kTileRows};
-        for (int64_t feature = 0; feature < query.size; feature += 4) {
-          Vec four[4];
-          load_four_columns(rows, shift + feature, four);
-          unrolled<4>([&](int i)
-                          JAGGED_INLINE { store(hn::Mul(four[i], scale), columns[feature + i]); });
-        }
+        stage_queries({first + head * pitch, first + head * pitch + kLanes}, buffer);
+        transpose(rows, 0, query.size, scale, columns.of_head(head));
       }
     }
   }

@@ -43,8 +43,8 @@ class ShortKernel : SequenceKernel {
   int64_t pitch() const { return whole_vectors(x_.rows); }
 
   int64_t heads_together(const Operands& x) const {
-    // Few enough that these heads and the next fit in the L1 cache together.
-    constexpr int64_t kFeatures = 64;
+    // With more, these heads and the next crowd each other out of the L1 cache.
+    constexpr int64_t kFeatures = 128;
     const int64_t fitting = std::min(
         {work_.rows / std::max(whole_vectors(x.rows), kTileRows), kWideKeyBlock / x.keys.size()});
     return std::clamp<int64_t>((kFeatures + x.key.size() - 1) / x.key.size(), 1, fitting);
@@ -67,12 +67,15 @@ class ShortKernel : SequenceKernel {
     const Rows<const float> keys = as_floats(x_.key, seen, heads, key_buffer());
     for_each_block({0, x_.rows}, kTileRows, [&](Span tile) HWY_ATTR {
       transpose_queries(tile, count, pitch(), work_.queries);
-      score_across_lanes({count, tile.size(), seen.size(), x_.key.size()}, work_.queries,
-                         transposed_size(), keys, scores.from(0, tile.begin), lookahead_);
+      score_across_lanes(
+          {count, tile.size(), seen.size(), x_.key.size(), softmax_.stairs(tile, seen)},
+          {work_.queries, kTileRows, transposed_size()}, keys, scores.from(0, tile.begin),
+          lookahead_);
     });
     softmax_.update({0, softmax_.count()}, seen, scores, lookahead_);
 
-    const Product weighing{count, x_.rows, seen.size(), whole_vectors(x_.value.size())};
+    const Product weighing{count, x_.rows, seen.size(), whole_vectors(x_.value.size()),
+                           softmax_.stairs({0, x_.rows}, seen)};
     const Rows<const float> values = as_floats(x_.value, seen, heads, value_buffer());
     if (has_whole_vectors(x_.output.values)) {
       visit_float_dtype(x_.output.values.dtype,
@@ -81,8 +84,9 @@ class ShortKernel : SequenceKernel {
       return;
     }
     for (int64_t head = 0; head < count; ++head) {
-      add_weighted_values({1, pitch(), weighing.keys, weighing.features}, scores.of_head(head),
-                          values.of_head(head), nullptr, sums().from(head * pitch()), lookahead_);
+      add_weighted_values({1, pitch(), weighing.keys, weighing.features, weighing.stairs},
+                          scores.of_head(head), values.of_head(head), nullptr,
+                          sums().from(head * pitch()), lookahead_);
     }
     softmax_.finish(x_.output);
   }

@@ -77,16 +77,26 @@ class Softmax {
     return args_.visibility.keys({position(rows.begin), position(rows.end - 1) + 1});
   }
 
+  // For a product of one head's `rows` with `keys`.
+  Staircase stairs(Span rows, Span keys) const {
+    const int64_t shift = first_position_ + args_.visibility.right + 1 - keys.begin;
+    if (token(rows.begin) + shift >= keys.size()) return {};
+    return {work_.token + rows.begin, shift};
+  }
+
   // Turns the scores of `rows` on `keys` into weights, and sets each row's rescale factor.
   HWY_NOINLINE void update(Span rows, Span keys, Rows<float> scores, Lookahead& lookahead) const {
-    const bool all_visible = position(rows.end - 1) - args_.visibility.left <= keys.begin &&
-                             position(rows.begin) + args_.visibility.right >= keys.end - 1;
-    if (args_.softcap > 0 || args_.alibi_slopes != nullptr || !all_visible) {
+    const Span seen_by_all =
+        args_.visibility.keys({position(rows.end - 1), position(rows.begin) + 1});
+    const Span early = keys.within({keys.begin, seen_by_all.begin});
+    const Span late = keys.within({seen_by_all.end, keys.end});
+    if (args_.softcap > 0 || args_.alibi_slopes != nullptr || !early.empty() || !late.empty()) {
       for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
         const Rows<float> column = scores.from(0, row - rows.begin);
         if (args_.softcap > 0) cap(keys, column);
         if (args_.alibi_slopes != nullptr) add_alibi(row, keys, column);
-        if (!all_visible) mask(row, keys, column);
+        if (!early.empty()) mask<-1>(row, early, column);
+        if (!late.empty()) mask<1>(row, late, column.from(late.begin - keys.begin));
       }
     }
     in_steps<4>(whole_vectors(rows.size()) / kLanes, [&](int64_t first, auto count) JAGGED_INLINE {
@@ -162,16 +172,16 @@ class Softmax {
     }
   }
 
+  // Hides the keys beyond each row's window, on the left (-1) or the right (1).
+  template <int kSide>
   void mask(int64_t first_row, Span keys, Rows<float> column) const {
-    // Counted from the block's start, an edge that matters is small enough to be an exact float.
-    const Vec first = per_row(
-        first_row, [&](int64_t row) { return position(row) - args_.visibility.left - keys.begin; });
-    const Vec last = per_row(first_row, [&](int64_t row) {
-      return position(row) + args_.visibility.right - keys.begin;
-    });
+    const int64_t reach = kSide < 0 ? -args_.visibility.left : args_.visibility.right;
+    // Counted from the first of `keys`, an edge that matters is small enough to be an exact float.
+    const Vec edge =
+        per_row(first_row, [&](int64_t row) { return position(row) + reach - keys.begin; });
     Vec index = splat(0);
     for (int64_t key = 0; key < keys.size(); ++key, index = hn::Add(index, splat(1))) {
-      const auto hidden = hn::Or(hn::Lt(index, first), hn::Gt(index, last));
+      const auto hidden = kSide < 0 ? hn::Lt(index, edge) : hn::Gt(index, edge);
       store(hn::IfThenElse(hidden, splat(-INFINITY), load(column[key])), column[key]);
     }
   }

@@ -13,6 +13,7 @@
 
 #include "kernels/cpu/attention/next_block.h"
 #include "kernels/cpu/attention/products-inl.h"
+#include "kernels/cpu/shuffle-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {

@@ -53,11 +53,12 @@ class WideKernel : SequenceKernel {
   void attend_tile(Span tile, Span seen, Rows<const float> keys, Rows<const float> values) {
     const Rows<float> scores{work_.scores, kTileRows};
     const bool is_first = seen.begin == visible(tile).begin;
-    score_across_lanes({1, tile.size(), seen.size(), x_.key.size()}, queries(tile), 0, keys, scores,
-                       lookahead_);
+    const Staircase stairs = softmax_.stairs(tile, seen);
+    score_across_lanes({1, tile.size(), seen.size(), x_.key.size(), stairs},
+                       {queries(tile), kTileRows}, keys, scores, lookahead_);
     softmax_.update(tile, seen, scores, lookahead_);
-    add_weighted_values({1, tile.size(), seen.size(), whole_vectors(x_.value.size())}, scores,
-                        values, is_first ? nullptr : work_.rescale + tile.begin,
+    add_weighted_values({1, tile.size(), seen.size(), whole_vectors(x_.value.size()), stairs},
+                        scores, values, is_first ? nullptr : work_.rescale + tile.begin,
                         sums().from(tile.begin), lookahead_);
   }
 

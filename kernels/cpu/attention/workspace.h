@@ -64,8 +64,8 @@ struct Workspace {
 
  private:
   static constexpr int64_t kMostLanes = 16;
-  // Queries and sums together stay within half of a 512 KiB L2 cache.
-  static constexpr int64_t kRowFloats = 48 << 10;
+  // Queries and sums together stay within three quarters of a 512 KiB L2 cache.
+  static constexpr int64_t kRowFloats = 96 << 10;
 };
 
 }  // namespace jagged::kernels::cpu

@@ -62,7 +62,7 @@ HWY_NOINLINE inline void transpose(Rows<const float> from, int64_t count, int64_
     unrolled<kLanes>([&](int i) JAGGED_INLINE { rows[i] = from[std::min(first + i, count - 1)]; });
     for (int64_t feature = 0; feature < size; feature += 4) {
       Vec four[4];
-      load_four_columns(rows, feature, four);
+      load_columns(rows, feature, four);
       unrolled<4>([&](int i) JAGGED_INLINE {
         store(hn::Mul(four[i], splat(factor)), to[feature + i] + first);
       });

@@ -52,7 +52,7 @@ HWY_INLINE void transpose_to_panel(Rows<const float> columns, int64_t width, int
     int64_t k = 0;
     for (; k + 4 <= depth; k += 4) {
       Vec four[4];
-      load_four_columns(sources, k, four);
+      load_columns(sources, k, four);
       unrolled<4>([&](int i) JAGGED_INLINE { store(four[i], to + (k + i) * kPanelWidth); });
     }
     for (; k < depth; ++k) {
