@@ -1,7 +1,6 @@
 #pragma once
 
 #include "kernels/cuda/attention/kernel.h"
-#include "kernels/cuda/attention/products.h"
 #include "kernels/cuda/attention/stepped_walk.h"
 
 // The shapes that are instantiated. None spills a register, and each fits the 99 KiB of shared
@@ -11,9 +10,7 @@ namespace jagged::kernels::cuda {
 template <class T, int kSize, int kWarps, int kBands, int kKeys, int kBlocks>
 AttentionKernel instance() {
   using Shape = BlockShape<T, kSize, kWarps, kBands, kKeys, kBlocks>;
-  using Products =
-      std::conditional_t<std::same_as<T, float>, FloatProducts<Shape>, WarpProducts<Shape>>;
-  return describe_kernel<Shape, SteppedWalk<Shape, Products>>();
+  return describe_kernel<Shape, SteppedWalk<Shape>>();
 }
 
 template <class T>

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <concepts>
+#include <type_traits>
+
 #include "kernels/cuda/attention/fragments.h"
 
 // The two matrix products: scores = queries * keys^T, and outputs += weights * values.
@@ -19,14 +22,17 @@ JAGGED_DEVICE void pack_weights(uint32_t (&packed)[4], const float (&band)[kKeys
 
 // For 16-bit floats, on the tensor cores, each warp by itself.
 template <class Shape>
-struct WarpProducts {
-  using T = typename Shape::Element;
+class WarpProducts {
+ public:
+  JAGGED_DEVICE WarpProducts()
+      : query_(Shape::first_row_of_warp() + lane_index() % 16, lane_index() / 16),
+        key_(lane_index() % 8 + lane_index() / 16 * 8, lane_index() / 8 % 2),
+        value_(lane_index() % 16, lane_index() / 16) {}
 
-  static JAGGED_DEVICE void score(Scores<Shape>& scores, typename Shape::Queries queries,
-                                  typename Shape::Keys keys) {
-    const int lane = lane_index();
-    const auto query_rows = queries.cursor(Shape::first_row_of_warp() + lane % 16, lane / 16);
-    const auto key_rows = keys.cursor(lane % 8 + lane / 16 * 8, lane / 8 % 2);
+  JAGGED_DEVICE void score(Scores<Shape>& scores, typename Shape::Queries queries,
+                           typename Shape::Keys keys) const {
+    const auto query_rows = queries.cursor(query_);
+    const auto key_rows = keys.cursor(key_);
     JAGGED_UNROLL
     for (int chunk = 0; chunk < Shape::kSize / 8; chunk += 2) {
       uint32_t left[Shape::kBands][4];
@@ -43,9 +49,9 @@ struct WarpProducts {
     }
   }
 
-  static JAGGED_DEVICE void accumulate(Outputs<Shape>& outputs, const Scores<Shape>& weights,
-                                       typename Shape::Keys values) {
-    const auto value_rows = values.cursor(lane_index() % 16, lane_index() / 16);
+  JAGGED_DEVICE void accumulate(Outputs<Shape>& outputs, const Scores<Shape>& weights,
+                                typename Shape::Keys values) const {
+    const auto value_rows = values.cursor(value_);
     JAGGED_UNROLL
     for (int key = 0; key < Shape::kKeys; key += 16) {
       uint32_t left[Shape::kBands][4];
@@ -63,6 +69,8 @@ struct WarpProducts {
   }
 
  private:
+  using T = typename Shape::Element;
+
   // Adds to the 16 columns from piece `first`.
   template <class Sums>
   static JAGGED_DEVICE void multiply(Sums& sums, int first,
@@ -74,6 +82,11 @@ struct WarpProducts {
       mma<T>(sums.pieces[band][first + 1], left[band], right[2], right[3]);
     }
   }
+
+  // The rows that this lane names to ldmatrix.
+  typename Shape::Queries::Place query_;
+  typename Shape::Keys::Place key_;
+  typename Shape::Keys::Place value_;
 };
 
 // For float32, by fused multiply-adds, since the tensor cores would round it to 11 bits.
@@ -129,5 +142,9 @@ struct FloatProducts {
     }
   }
 };
+
+template <class Shape>
+using Products = std::conditional_t<std::same_as<typename Shape::Element, float>,
+                                    FloatProducts<Shape>, WarpProducts<Shape>>;
 
 }  // namespace jagged::kernels::cuda

@@ -40,6 +40,16 @@ struct SharedTile {
     return cursor(row, column / kChunkElements, column % kChunkElements * int{sizeof(T)});
   }
 
+  // A cursor's place in any tile of this type. It passes through a shuffle, or else the compiler
+  // would work it out again, from the thread's number, at every step of a loop.
+  struct Place {
+    SharedAddress offset;
+
+    JAGGED_DEVICE Place(int row, int chunk)
+        : offset(shuffle(SharedTile{0}.cursor(row, chunk).address, lane_index())) {}
+  };
+  JAGGED_DEVICE Cursor cursor(Place place) const { return {base + place.offset}; }
+
   // The two parts of a chunk's offset.
   static constexpr uint32_t permuted(uint32_t row, uint32_t chunk) {
     return 16 * ((chunk ^ (row / (8 / kPanelChunks))) % kPanelChunks);

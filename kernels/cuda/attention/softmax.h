@@ -5,6 +5,11 @@
 
 namespace jagged::kernels::cuda {
 
+template <int kCount>
+struct Bands {
+  int first;
+};
+
 // Turns products into weights, block of keys by block, and keeps each row's sum of them.
 //
 // A row's weights are 2^(logit - shift). The shift is a largest logit so far, raised only once some
@@ -17,24 +22,30 @@ class OnlineSoftmax {
     for (float& shift : shift_) shift = kLowest;
   }
 
-  // For one band and the keys from `first_key`. It may scale the band's outputs.
-  JAGGED_DEVICE void weigh(int band, Scores<Shape>& scores, const Tile& tile, int first_key,
-                           Outputs<Shape>& outputs) {
-    if (!p_.is_plain) apply_options(band, scores, first_key);
-    if (first_key + Shape::kKeys > tile.unmasked_end) mask_late_keys(band, scores, first_key);
-    if (first_key < tile.unmasked_begin) mask_early_keys(band, scores, first_key);
+  // For some bands and the keys from `first_key`. It may scale the bands' outputs. The usual block
+  // meets two branches, however many bands there are.
+  template <int kCount>
+  JAGGED_DEVICE void weigh(Bands<kCount> bands, Scores<Shape>& scores, const Tile& tile,
+                           int first_key, Outputs<Shape>& outputs) {
+    const bool has_late = first_key + Shape::kKeys > tile.unmasked_end;
+    const bool has_early = first_key < tile.unmasked_begin;
+    if (!p_.is_plain || has_late || has_early) {
+      if (!p_.is_plain) apply_options(bands, scores, first_key);
+      if (has_late) mask_late_keys(bands, scores, first_key);
+      if (has_early) mask_early_keys(bands, scores, first_key);
+    }
 
     // The logits are the scores times this.
     float factor = p_.plain_factor;
-    float max[2];
+    float max[Shape::kOwnRows];
     bool must_shift = false;
-    for_rows(band, [&](int row) {
-      max[row % 2] = scores.own_max(row) * factor;
-      must_shift |= max[row % 2] > shift_[row] + kHeadroom || is_huge(row);
+    for_rows(bands, [&](int row) {
+      max[row] = scores.own_max(row);
+      must_shift |= fma(max[row], factor, -shift_[row]) > kHeadroom || is_huge(row);
     });
-    if (any_lane(must_shift)) raise_shifts(band, max, scores, factor, outputs);
+    if (any_lane(must_shift)) raise_shifts(bands, max, scores, factor, outputs);
 
-    for_rows(band, [&](int row) {
+    for_rows(bands, [&](int row) {
       scores.update_row(row, [&](float x, int) {
         const float weight = exp2(fma(x, factor, -shift_[row]));
         sum_[row] += weight;
@@ -51,26 +62,28 @@ class OnlineSoftmax {
   // Weights of up to 2^8 are far from float16's limit.
   static constexpr float kHeadroom = 8;
 
-  template <class Function>
-  static JAGGED_DEVICE void for_rows(int band, const Function& function) {
-    function(2 * band);
-    function(2 * band + 1);
+  template <int kCount, class Function>
+  static JAGGED_DEVICE void for_rows(Bands<kCount> bands, const Function& function) {
+    JAGGED_UNROLL
+    for (int row = 0; row < 2 * kCount; ++row) function(2 * bands.first + row);
   }
 
   // Here an fma's unrounded product would stray too far from the rounded shift.
   JAGGED_DEVICE bool is_huge(int row) const { return absolute(shift_[row]) > 0x1p20F; }
 
-  JAGGED_DEVICE void raise_shifts(int band, const float (&max)[2], Scores<Shape>& scores,
-                                  float& factor, Outputs<Shape>& outputs) {
-    for_rows(band, [&](int row) {
-      const float shift = larger(row_max(max[row % 2]), shift_[row]);
+  JAGGED_DEVICE void raise_shifts(auto bands, const float (&max)[Shape::kOwnRows],
+                                  Scores<Shape>& scores, float& factor, Outputs<Shape>& outputs) {
+    bool has_huge = false;
+    for_rows(bands, [&](int row) {
+      const float shift = larger(row_max(max[row] * factor), shift_[row]);
       const float shrink = exp2(shift_[row] - shift);
       shift_[row] = shift;
+      has_huge |= is_huge(row);
       sum_[row] *= shrink;
       outputs.update_row(row, [&](float x, int) { return x * shrink; });
     });
-    if (!any_lane(is_huge(2 * band) || is_huge(2 * band + 1))) return;
-    for_rows(band,
+    if (!any_lane(has_huge)) return;
+    for_rows(bands,
              [&](int row) { scores.update_row(row, [&](float x, int) { return x * factor; }); });
     factor = 1;
   }
@@ -82,9 +95,9 @@ class OnlineSoftmax {
            Scores<Shape>::first_column();
   }
 
-  JAGGED_DEVICE void apply_options(int band, Scores<Shape>& scores, int first_key) const {
+  JAGGED_DEVICE void apply_options(auto bands, Scores<Shape>& scores, int first_key) const {
     const Tile tile = task_.tile();
-    for_rows(band, [&](int row) {
+    for_rows(bands, [&](int row) {
       if (p_.has_softcap) {
         scores.update_row(row, [&](float x, int) { return tanh(x * p_.softcap_factor); });
       }
@@ -97,19 +110,19 @@ class OnlineSoftmax {
     });
   }
 
-  JAGGED_DEVICE void mask_late_keys(int band, Scores<Shape>& scores, int first_key) const {
+  JAGGED_DEVICE void mask_late_keys(auto bands, Scores<Shape>& scores, int first_key) const {
     const Tile tile = task_.tile();
     const int keys = tile.key_end - first_key - scores.first_column();
-    for_rows(band, [&](int row) {
+    for_rows(bands, [&](int row) {
       const int end = std::min(position(tile, row, first_key) + p_.right + 1, keys);
       scores.update_row(row,
                         [&](float x, int column) { return column < end ? x : kMinusInfinity; });
     });
   }
 
-  JAGGED_DEVICE void mask_early_keys(int band, Scores<Shape>& scores, int first_key) const {
+  JAGGED_DEVICE void mask_early_keys(auto bands, Scores<Shape>& scores, int first_key) const {
     const Tile tile = task_.tile();
-    for_rows(band, [&](int row) {
+    for_rows(bands, [&](int row) {
       const int begin = position(tile, row, first_key) - p_.left;
       scores.update_row(row,
                         [&](float x, int column) { return column >= begin ? x : kMinusInfinity; });

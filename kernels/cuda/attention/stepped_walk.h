@@ -1,12 +1,13 @@
 #pragma once
 
 #include "kernels/cuda/attention/loads.h"
+#include "kernels/cuda/attention/products.h"
 #include "kernels/cuda/attention/softmax.h"
 
 namespace jagged::kernels::cuda {
 
 // The loop over a tile's keys, a block at a step, while the next block loads.
-template <class Shape, class Products>
+template <class Shape>
 struct SteppedWalk {
   using Shared = SharedLayout<Shape>;
 
@@ -15,6 +16,7 @@ struct SteppedWalk {
   // The queries and stage 0 have started to load.
   static JAGGED_DEVICE void run(const Tile& tile, KeyValueReader<Shape>& reader,
                                 OnlineSoftmax<Shape>& softmax, Outputs<Shape>& outputs) {
+    const Products<Shape> products;
     JAGGED_NO_UNROLL
     for (int key = tile.key_begin, stage = 0; key < tile.key_end; key += Shape::kKeys, stage ^= 1) {
       // One barrier shows both that this stage has arrived and that the other is free.
@@ -24,11 +26,9 @@ struct SteppedWalk {
       if (!Shape::warp_has_rows(tile)) continue;
 
       Scores<Shape> scores;
-      Products::score(scores, Shared::queries(), Shared::keys(stage));
-      JAGGED_UNROLL
-      for (int band = 0; band < Shape::kBands; ++band)
-        softmax.weigh(band, scores, tile, key, outputs);
-      Products::accumulate(outputs, scores, Shared::values(stage));
+      products.score(scores, Shared::queries(), Shared::keys(stage));
+      softmax.weigh(Bands<Shape::kBands>{0}, scores, tile, key, outputs);
+      products.accumulate(outputs, scores, Shared::values(stage));
     }
   }
 };

@@ -53,8 +53,7 @@ template <class Shape>
 JAGGED_DEVICE void walk(const BackwardParameters& p, const BackwardTask& task,
                         BackwardWeights<Shape>& weights, Outputs<Shape>& sums) {
   using Layout = BackwardLayout<Shape>;
-  using Products = std::conditional_t<std::same_as<typename Shape::Element, float>,
-                                      FloatProducts<Shape>, WarpProducts<Shape>>;
+  const Products<Shape> products;
   load_side<Shape>(p, task, task.owns_queries(), task.first_own, task.own_count, Layout::own(false),
                    0);
 
@@ -77,11 +76,11 @@ JAGGED_DEVICE void walk(const BackwardParameters& p, const BackwardTask& task,
     const bool of_value = task.gradient == kOfValue;
     Scores<Shape> scores;
     Scores<Shape> of_weights;
-    Products::score(scores, Layout::own(false), Layout::walked(stage, false));
-    if (!of_value) Products::score(of_weights, Layout::own(true), Layout::walked(stage, true));
+    products.score(scores, Layout::own(false), Layout::walked(stage, false));
+    if (!of_value) products.score(of_weights, Layout::own(true), Layout::walked(stage, true));
     weights.update(scores, of_weights, next - Shape::kKeys,
                    Layout::terms(task.owns_queries() ? 0 : stage));
-    Products::accumulate(sums, scores, Layout::walked(stage, of_value));
+    products.accumulate(sums, scores, Layout::walked(stage, of_value));
   }
 }
 

@@ -37,7 +37,7 @@ struct HopperWalk {
         wait_for_products<Shape::kBands - 1>();
         Products::pin_all(scores.pieces[band]);
         if (Shape::kBands > 1 || Shape::warp_has_rows(tile))
-          softmax.weigh(band, scores, tile, key, outputs);
+          softmax.weigh(Bands<1>{band}, scores, tile, key, outputs);
         Products::start_outputs(outputs.pieces[band], scores.pieces[band], Shared::values(stage));
       }
       wait_for_products<0>();
