@@ -92,6 +92,20 @@ TEST_P(Attention, NanInUnusedSlotsReachesNothing) {
   EXPECT_TRUE(same_bits(y, scaled_dot_product_attention(packed, packed, packed)));
 }
 
+TEST_P(Attention, AMaskedNanReachesTheSameRowsInAnyLayoutOfTheOutput) {
+  for (const int64_t length : {9, 14, 60}) {
+    const JaggedTensor x = Random(1).normal({length}, {1, 16});
+    for (int64_t token = 0; token < length; token += 5) {
+      const JaggedTensor value = clone(x);
+      copy_(value[0][token], full({}, NAN));
+      const JaggedTensor strided(select(zeros({length, 1, 16, 2}), 3, 0), x.ragged());
+      scaled_dot_product_attention(x, x, value, {.causal = true, .out = strided});
+      EXPECT_TRUE(same_bits(isnan(strided),
+                            isnan(scaled_dot_product_attention(x, x, value, {.causal = true}))));
+    }
+  }
+}
+
 TEST_P(Attention, SeventyThousandSequences) {
   const JaggedTensor x = Random(1).normal(Ints(70'000, 16), {1, 2});
   const JaggedTensor last = slice(x, 0, -1);

@@ -8,6 +8,7 @@
 #endif
 
 #include <algorithm>
+#include <optional>
 
 #include "kernels/cpu/attention/sequence_kernel-inl.h"
 #include "kernels/cpu/attention/streaming-inl.h"
@@ -27,6 +28,13 @@ class NarrowKernel : SequenceKernel {
   }
 
  private:
+  struct Step {
+    Span block;
+    Span next;
+    // Set if the next keys and values are fetched together.
+    std::optional<NextBlock>& both;
+  };
+
   void attend(Span heads) {
     softmax_.list_rows(heads.size(), {0, x_.rows}, x_.rows);
     softmax_.start(query_heads(heads).begin);
@@ -40,25 +48,22 @@ class NarrowKernel : SequenceKernel {
 
     const bool in_order = is_one_piece(x_.key, heads) && is_one_piece(x_.value, heads) &&
                           x_.key.size() == x_.value.size();
-    for_each_block(keys, block_size(), [&](Span block) HWY_ATTR {
+    const int64_t step = block_size();
+    for_each_block(keys, step, [&](Span block) HWY_ATTR {
       // The last block fetches itself.
-      const int64_t after = block.end < keys.end ? block.end : block.begin;
-      const auto next_of = [&](const SequenceRuns& x) {
-        return NextBlock::at_distance(x.address(after) - x.address(block.begin));
-      };
-      NextBlock next = in_order
-                           ? NextBlock::in_order(x_.key.address(after), x_.value.address(after))
-                           : next_of(x_.key);
-      for_heads(x_.key, block, heads, key_buffer(),
-                [&](Product size, int64_t row, auto block_keys) HWY_ATTR {
-                  score_by_dots(size, queries.from(row), block_keys, scores.from(0, row), next);
+      const Span next = block.end < keys.end ? keys.within({block.end, block.end + step}) : block;
+      std::optional<NextBlock> both;
+      if (in_order)
+        both = NextBlock::in_order(x_.key.address(next.begin), x_.value.address(next.begin));
+      for_heads(x_.key, {block, next, both}, heads, key_buffer(),
+                [&](Product size, int64_t row, auto block_keys, NextBlock& ahead) HWY_ATTR {
+                  score_by_dots(size, queries.from(row), block_keys, scores.from(0, row), ahead);
                 });
       softmax_.update(rows, block, scores, lookahead_);
-      if (!in_order) next = next_of(x_.value);
-      for_heads(x_.value, block, heads, value_buffer(),
-                [&](Product size, int64_t row, auto values) HWY_ATTR {
+      for_heads(x_.value, {block, next, both}, heads, value_buffer(),
+                [&](Product size, int64_t row, auto values, NextBlock& ahead) HWY_ATTR {
                   add_streamed_values(size, scores.from(0, row), values, work_.rescale + row,
-                                      sums().from(row), next);
+                                      sums().from(row), ahead);
                 });
     });
     softmax_.finish(x_.output);
@@ -88,21 +93,29 @@ class NarrowKernel : SequenceKernel {
     return queries;
   }
 
-  // Calls body(sizes, first row in flight, a block of `x` in whole vectors), for all heads at once
-  // if they can be read where they lie.
+  // Calls body(sizes, first row in flight, a block of `x` in whole vectors, what to prefetch), for
+  // all heads at once if they can be read where they lie.
   template <class Body>
-  HWY_INLINE void for_heads(const SequenceRuns& x, Span block, Span heads, Rows<float> buffer,
-                            const Body& body) const {
+  HWY_INLINE void for_heads(const SequenceRuns& x, const Step& step, Span heads, Rows<float> buffer,
+                            const Body& body) {
+    const Span block = step.block;
     const Run run = x.first(block);
     Product size{heads.size(), x_.rows, block.size(), whole_vectors(x.size())};
     if (has_whole_vectors(run.heads) && run.tokens.size() == block.size()) {
+      NextBlock own = NextBlock::at_distance(x.address(step.next.begin) - x.address(block.begin));
       return visit_float_dtype(run.heads.dtype, [&]<class T>(T) HWY_ATTR {
-        body(size, 0, in_place<T>(run, heads.begin));
+        body(size, 0, in_place<T>(run, heads.begin), step.both ? *step.both : own);
       });
     }
     size.heads = 1;
+    NextBlock nothing = NextBlock::at_distance(0);
+    lookahead_.clear();
+    lookahead_.add(x, step.next, heads);
+    lookahead_.spread_over(heads.size());
     for (int64_t head = heads.begin; head < heads.end; ++head) {
-      body(size, (head - heads.begin) * x_.rows, staged(x, block, {head, head + 1}, buffer));
+      lookahead_.step();
+      body(size, (head - heads.begin) * x_.rows, staged(x, block, {head, head + 1}, buffer),
+           nothing);
     }
   }
 };

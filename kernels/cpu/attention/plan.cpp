@@ -10,8 +10,8 @@ namespace {
 constexpr double kLeastTaskCost = 1e6;
 // The last tasks decide how long threads wait for each other, so each gets many.
 constexpr double kTasksPerThread = 24;
-// The narrow kernel reads fastest with all heads together, so it gets fewer.
-constexpr double kNarrowTaskFactor = 8;
+// The narrow kernel reads fastest with all heads together, so its sequences are cut less.
+constexpr double kNarrowTasksPerThread = 3;
 // Fetching a key or a query costs as much as multiplying it with this many of the other.
 constexpr double kFetchCost = 12;
 
@@ -66,10 +66,10 @@ struct Sequence {
 // Adds `task`, cut by heads and then by rows into pieces that cost about `target`.
 void add_pieces(AttentionPlan& plan, const Sequence& sequence, AttentionTask task, double target) {
   const int64_t heads = sequence.args.kv_heads();
-  if (kernel_for(sequence.rows, sequence.keys) == Kernel::narrow) target *= kNarrowTaskFactor;
   const double heads_per_target = target / sequence.cost({0, sequence.rows}, task.keys);
-  const auto head_step =
+  const auto most_heads =
       static_cast<int64_t>(std::clamp(heads_per_target, 1.0, static_cast<double>(heads)));
+  const int64_t head_step = ceil_div(heads, ceil_div(heads, most_heads));
   const double rows_per_target =
       std::min(heads_per_target, 1.0) * static_cast<double>(sequence.rows);
   const int64_t row_step =
@@ -107,10 +107,12 @@ AttentionPlan::AttentionPlan(const AttentionArgs& args, int threads,
     : tasks(memory), splits(memory), partial_offsets(1, 0, memory) {
   const int64_t batch_size = args.query_lengths.count;
   double target = INFINITY;
+  double narrow_target = INFINITY;
   if (threads > 1) {
     double total = 0;
     for (int64_t i = 0; i < batch_size; ++i) total += Sequence(args, i).whole_cost();
     target = std::max(total / (threads * kTasksPerThread), kLeastTaskCost);
+    narrow_target = std::max(total / (threads * kNarrowTasksPerThread), kLeastTaskCost);
   }
 
   // Cheap sequences share a task with their neighbours in memory.
@@ -126,7 +128,9 @@ AttentionPlan::AttentionPlan(const AttentionArgs& args, int threads,
     if (sequence.is_split() || cost > target) {
       end_run(i + 1);
       const AttentionTask whole{.sequences = {i, i + 1}, .kv_heads = {}};
-      (sequence.is_split() ? add_chunks : add_pieces)(*this, sequence, whole, target);
+      const bool is_narrow = kernel_for(sequence.rows, sequence.keys) == Kernel::narrow;
+      (sequence.is_split() ? add_chunks : add_pieces)(*this, sequence, whole,
+                                                      is_narrow ? narrow_target : target);
     } else {
       run.sequences.end = i + 1;
       run.cost += cost;

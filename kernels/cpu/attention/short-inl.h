@@ -84,8 +84,7 @@ class ShortKernel : SequenceKernel {
       return;
     }
     for (int64_t head = 0; head < count; ++head) {
-      add_weighted_values({1, pitch(), weighing.keys, weighing.features, weighing.stairs},
-                          scores.of_head(head), values.of_head(head), nullptr,
+      add_weighted_values(weighing, scores.of_head(head), values.of_head(head), nullptr,
                           sums().from(head * pitch()), lookahead_);
     }
     softmax_.finish(x_.output);

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cpu/attention/logits-inl.h"
 #include "kernels/cpu/attention/lookahead.h"
 #include "kernels/cpu/attention/sequence.h"
 #include "kernels/cpu/attention/workspace.h"
@@ -45,6 +46,8 @@ class Softmax {
       }
     }
     count_ = kv_heads * pitch;
+    pitch_ = pitch;
+    real_rows_ = rows.size();
     for (int64_t kv_head = 1; kv_head < kv_heads; ++kv_head) {
       for (int64_t row = 0; row < pitch; ++row) {
         tokens[kv_head * pitch + row] = tokens[row];
@@ -86,19 +89,7 @@ class Softmax {
 
   // Turns the scores of `rows` on `keys` into weights, and sets each row's rescale factor.
   HWY_NOINLINE void update(Span rows, Span keys, Rows<float> scores, Lookahead& lookahead) const {
-    const Span seen_by_all =
-        args_.visibility.keys({position(rows.end - 1), position(rows.begin) + 1});
-    const Span early = keys.within({keys.begin, seen_by_all.begin});
-    const Span late = keys.within({seen_by_all.end, keys.end});
-    if (args_.softcap > 0 || args_.alibi_slopes != nullptr || !early.empty() || !late.empty()) {
-      for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
-        const Rows<float> column = scores.from(0, row - rows.begin);
-        if (args_.softcap > 0) cap(keys, column);
-        if (args_.alibi_slopes != nullptr) add_alibi(row, keys, column);
-        if (!early.empty()) mask<-1>(row, early, column);
-        if (!late.empty()) mask<1>(row, late, column.from(late.begin - keys.begin));
-      }
-    }
+    apply_options(rows, keys, scores);
     in_steps<4>(whole_vectors(rows.size()) / kLanes, [&](int64_t first, auto count) JAGGED_INLINE {
       exponentiate<decltype(count)::value>(rows.begin + first * kLanes, keys.size(),
                                            scores.from(0, first * kLanes), lookahead);
@@ -125,9 +116,12 @@ class Softmax {
       const SequenceHeads to = output.values;
       const Workspace work = work_;
       const int64_t size = args_.value_size();
-      for (int64_t row = 0, rows = count_, first_head = first_head_; row < rows; ++row) {
-        write_row(work.sums + row * work.value_pitch, factors[row], size,
-                  to.at<T>(work.token[row], first_head + work.head[row]), to.feature_stride);
+      const int64_t first_head = first_head_;
+      for (int64_t first = 0; first < count_; first += pitch_) {
+        for (int64_t row = first, end = first + real_rows_; row < end; ++row) {
+          write_row(work.sums + row * work.value_pitch, factors[row], size,
+                    to.at<T>(work.token[row], first_head + work.head[row]), to.feature_stride);
+        }
       }
     });
     write_lse(output.lse);
@@ -155,34 +149,30 @@ class Softmax {
     return per_row(first_row, [&](int64_t row) { return logits[head(row)] * kLog2E; });
   }
 
-  void cap(Span keys, Rows<float> column) const {
-    const Vec limit = splat(static_cast<float>(args_.softcap * kLog2E));
-    const Vec inverse = splat(static_cast<float>(1 / (args_.softcap * kLog2E)));
-    for (int64_t key = 0; key < keys.size(); ++key) {
-      store(hn::Mul(limit, tanh(hn::Mul(load(column[key]), inverse))), column[key]);
-    }
-  }
-
-  void add_alibi(int64_t first_row, Span keys, Rows<float> column) const {
-    const Vec slope = per_head(args_.alibi_slopes, first_row);
-    const Vec first = per_row(first_row, [&](int64_t row) { return position(row) - keys.begin; });
-    for (int64_t key = 0; key < keys.size(); ++key) {
-      const Vec distance = hn::Abs(hn::Sub(first, splat(static_cast<float>(key))));
-      store(hn::NegMulAdd(slope, distance, load(column[key])), column[key]);
-    }
-  }
-
-  // Hides the keys beyond each row's window, on the left (-1) or the right (1).
-  template <int kSide>
-  void mask(int64_t first_row, Span keys, Rows<float> column) const {
-    const int64_t reach = kSide < 0 ? -args_.visibility.left : args_.visibility.right;
-    // Counted from the first of `keys`, an edge that matters is small enough to be an exact float.
-    const Vec edge =
-        per_row(first_row, [&](int64_t row) { return position(row) + reach - keys.begin; });
-    Vec index = splat(0);
-    for (int64_t key = 0; key < keys.size(); ++key, index = hn::Add(index, splat(1))) {
-      const auto hidden = kSide < 0 ? hn::Lt(index, edge) : hn::Gt(index, edge);
-      store(hn::IfThenElse(hidden, splat(-INFINITY), load(column[key])), column[key]);
+  HWY_INLINE void apply_options(Span rows, Span keys, Rows<float> scores) const {
+    const Visibility& window = args_.visibility;
+    const Span seen_by_all = window.keys({position(rows.end - 1), position(rows.begin) + 1});
+    const Span early = keys.within({keys.begin, seen_by_all.begin});
+    const Span late = keys.within({seen_by_all.end, keys.end});
+    if (args_.softcap == 0 && args_.alibi_slopes == nullptr && early.empty() && late.empty())
+      return;
+    for (int64_t first = rows.begin; first < rows.end; first += kLanes) {
+      const Rows<float> column = scores.from(0, first - rows.begin);
+      const auto positions_from = [&](int64_t origin) JAGGED_INLINE {
+        return per_row(first, [&](int64_t row) { return position(row) - origin; });
+      };
+      if (args_.softcap > 0) cap_scores(args_.softcap, column, keys.size());
+      if (args_.alibi_slopes != nullptr) {
+        add_alibi_bias(per_head(args_.alibi_slopes, first), positions_from(keys.begin), column,
+                       keys.size());
+      }
+      if (!early.empty()) {
+        hide_keys<Beyond::left>(positions_from(early.begin + window.left), column, early.size());
+      }
+      if (!late.empty()) {
+        hide_keys<Beyond::right>(positions_from(late.begin - window.right),
+                                 column.from(late.begin - keys.begin), late.size());
+      }
     }
   }
 
@@ -237,6 +227,9 @@ class Softmax {
   int64_t first_position_;
   int64_t first_head_ = 0;
   int64_t count_ = 0;
+  // For each KV head: its rows, and those that are not spare.
+  int64_t pitch_ = 0;
+  int64_t real_rows_ = 0;
 };
 
 }  // namespace jagged::kernels::cpu::HWY_NAMESPACE

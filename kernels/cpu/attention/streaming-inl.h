@@ -52,6 +52,9 @@ HWY_INLINE void score_rows_by_dots(Product size, Rows<const float> queries, Rows
       unrolled<kKeys>([&](int k) JAGGED_INLINE { prefetch(ahead[k] + i * sizeof(T)); });
       unrolled<kPerLine / kLanes>([&](int v) JAGGED_INLINE { add(i + v * kLanes); });
     }
+    if (i < size.features) {
+      unrolled<kKeys>([&](int k) JAGGED_INLINE { prefetch(ahead[k] + i * sizeof(T)); });
+    }
     for (; i < size.features; i += kLanes) add(i);
 
     float sums[kDots];
