@@ -4,7 +4,6 @@
 #include "kernels/cuda/attention/family.h"
 #include "kernels/cuda/attention/logit_factors.h"
 #include "kernels/cuda/attention/merge.h"
-#include "kernels/cuda/attention/resident_blocks.h"
 #include "kernels/cuda/attention/schedule.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/scratch.h"
@@ -74,8 +73,7 @@ void attention(const AttentionArgs& args, Resources& resources) {
   const auto launch = [&](const AttentionKernel& kernel, Bin first, Bin last) {
     const int64_t tasks = schedule.most_in(first, last) * args.kv_heads();
     if (tasks == 0) return;
-    const int64_t blocks =
-        std::min(tasks, resident_blocks(kernel.entry, kernel.threads, kernel.shared_bytes, gpu));
+    const int64_t blocks = std::min(tasks, kernel.resident_blocks(gpu));
     AttentionParameters p = for_bins(common, schedule, first, last);
     // Short sequences' tasks are so many and so alike that a counter would only slow them.
     const bool takes_turns =
@@ -86,10 +84,7 @@ void attention(const AttentionArgs& args, Resources& resources) {
       check(cudaMemsetAsync(p.tasks_taken, 0, sizeof(*p.tasks_taken), gpu.stream),
             "clear a counter");
     }
-    check(
-        launch_kernel(kernel.entry, {static_cast<int>(blocks), kernel.threads, kernel.shared_bytes},
-                      gpu.stream, p),
-        "launch the attention kernel");
+    kernel.launch(blocks, gpu, p);
   };
   launch(family.large, kLarge, kLarge);
   launch(family.medium, kMedium, kMediumSplit);

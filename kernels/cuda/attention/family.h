@@ -2,18 +2,13 @@
 
 #include <array>
 
+#include "kernels/cuda/attention/instance.h"
 #include "kernels/cuda/attention/parameters.h"
 #include "kernels/resources.h"
 
 namespace jagged::kernels::cuda {
 
-// One instantiation of the attention kernel.
-struct AttentionKernel {
-  void (*entry)(AttentionParameters) = nullptr;
-  int rows = 0;
-  int threads = 0;
-  int shared_bytes = 0;
-};
+using AttentionKernel = KernelInstance<AttentionParameters>;
 
 // The kernels for one dtype and for heads up to `size`.
 struct KernelFamily {

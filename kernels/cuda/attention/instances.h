@@ -18,7 +18,7 @@ KernelFamilies sixteen_bit_kernels() {
   // Head size, warps, bands per warp, keys per step, blocks per multiprocessor.
   return {{
       {32, instance<T, 32, 1, 1, 16, 32>(), instance<T, 32, 4, 1, 64, 5>(),
-       instance<T, 32, 4, 2, 64, 2>()},
+       instance<T, 32, 4, 2, 64, 3>()},
       {64, instance<T, 64, 1, 1, 16, 16>(), instance<T, 64, 4, 1, 64, 4>(),
        instance<T, 64, 4, 2, 64, 2>()},
       {96, instance<T, 96, 1, 1, 16, 12>(), instance<T, 96, 4, 1, 64, 3>(),

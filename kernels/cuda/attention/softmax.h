@@ -5,6 +5,7 @@
 
 namespace jagged::kernels::cuda {
 
+// Some of a warp's bands of 16 rows.
 template <int kCount>
 struct Bands {
   int first;

@@ -3,7 +3,6 @@
 
 #include "kernels/cuda/attention/logit_factors.h"
 #include "kernels/cuda/attention/normaliser.h"
-#include "kernels/cuda/attention/resident_blocks.h"
 #include "kernels/cuda/attention_backward/family.h"
 #include "kernels/cuda/element.h"
 #include "kernels/scratch.h"
@@ -114,13 +113,9 @@ void attention_backward(const AttentionBackwardArgs& args, Resources& resources)
     p.extents = extents;
     p.queries.slots = queries.token_bound * forward.group() / kernel.rows + queries.count;
     p.keys.slots = keys.token_bound / kernel.rows + keys.count;
-    const int64_t blocks =
-        std::min((2 * p.keys.slots + p.queries.slots) * p.kv_heads,
-                 kWaves * resident_blocks(kernel.entry, kernel.threads, kernel.shared_bytes, gpu));
-    check(
-        launch_kernel(kernel.entry, {static_cast<int>(blocks), kernel.threads, kernel.shared_bytes},
-                      gpu.stream, p),
-        "launch attention's backward kernel");
+    const int64_t blocks = std::min((2 * p.keys.slots + p.queries.slots) * p.kv_heads,
+                                    kWaves * kernel.resident_blocks(gpu));
+    kernel.launch(blocks, gpu, p);
   };
   // The forward call has reported any sequence past kMaxGpuRows.
   const BackwardFamily family =

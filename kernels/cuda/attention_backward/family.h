@@ -2,16 +2,12 @@
 
 #include <array>
 
+#include "kernels/cuda/attention/instance.h"
 #include "kernels/cuda/attention_backward/parameters.h"
 
 namespace jagged::kernels::cuda {
 
-struct BackwardKernel {
-  void (*entry)(BackwardParameters) = nullptr;
-  int rows = 0;
-  int threads = 0;
-  int shared_bytes = 0;
-};
+using BackwardKernel = KernelInstance<BackwardParameters>;
 
 // The kernels for one dtype and for heads up to `size`.
 struct BackwardFamily {

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "kernels/cuda/grid.h"
+
+namespace jagged::kernels::cuda {
+
+// One instantiation of attention's forward or backward kernel.
+template <class Parameters>
+struct KernelInstance {
+  void (*entry)(Parameters) = nullptr;
+  int rows = 0;
+  int threads = 0;
+  int shared_bytes = 0;
+
+  // How many blocks the GPU runs at once. The first call lets the kernel have its shared memory.
+  int64_t resident_blocks(const Gpu& gpu) const {
+    struct Known {
+      std::mutex mutex;
+      std::map<std::pair<uintptr_t, int>, int> blocks;
+    };
+    // Never destroyed, since a static destructor may still run an operation.
+    static auto* const known = new Known;
+    const std::lock_guard lock(known->mutex);
+    int& blocks = known->blocks[{reinterpret_cast<uintptr_t>(entry), gpu.index}];
+    if (blocks == 0) {
+      check(prepare_kernel(entry, threads, shared_bytes, &blocks), "load the attention kernel");
+    }
+    return int64_t{blocks} * gpu.multiprocessors;
+  }
+
+  void launch(int64_t blocks, const Gpu& gpu, const Parameters& p) const {
+    check(launch_kernel(entry, {static_cast<int>(blocks), threads, shared_bytes}, gpu.stream, p),
+          "launch the attention kernel");
+  }
+};
+
+}  // namespace jagged::kernels::cuda
