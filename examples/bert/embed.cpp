@@ -9,24 +9,21 @@
 #include <filesystem>
 #include <iostream>
 #include <system_error>
-#include <thread>
 
 #include "bert/encoder.h"
 #include "bert/progress.h"
 #include "bert/texts.h"
 #include "bert/workers.h"
+#include "common/command_line.h"
 
 namespace bert {
 namespace {
 
 namespace fs = std::filesystem;
 
-struct Arguments {
-  std::string model;
+struct Arguments : common::ModelFlags {
   std::string texts;
   std::string output;
-  std::string device = "cpu";
-  int threads = static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, 1024U));
 };
 
 // So that a slip costs neither a long run nor one of its inputs.
@@ -68,7 +65,7 @@ std::string count_lines(int64_t count) {
 
 void embed(const Arguments& arguments) {
   check_output(arguments);
-  const auto device = arguments.device == "cuda" ? jagged::Device::cuda() : jagged::Device::cpu();
+  const jagged::Device device = arguments.device();
   jagged::Context context({.threads = arguments.threads, .device = device});
   const jagged::ContextScope scope(context);
   const Encoder encoder = Encoder::load(arguments.model);
@@ -94,15 +91,7 @@ void embed(const Arguments& arguments) {
 int run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Embeds each line of TEXTS as a row of the tensor `embeddings` in OUT.");
-  app.add_option("--model", arguments.model, "A Hugging Face folder with a BERT model")
-      ->type_name("DIR")
-      ->required();
-  app.add_option("--threads", arguments.threads, "Threads on the CPU")
-      ->check(CLI::Range(1, 1024))
-      ->capture_default_str();
-  app.add_option("--device", arguments.device, "Where the model runs")
-      ->check(CLI::IsMember({"cpu", "cuda"}))
-      ->capture_default_str();
+  arguments.add_to(app, "BERT");
   app.add_option("TEXTS", arguments.texts, "UTF-8, with one text on each line")
       ->check(CLI::ExistingFile)
       ->required();
@@ -116,10 +105,5 @@ int run(int argc, char** argv) {
 }  // namespace bert
 
 int main(int argc, char** argv) {
-  try {
-    return bert::run(argc, argv);
-  } catch (const std::exception& error) {
-    std::cerr << "jagged-embed: " << error.what() << '\n';
-    return 1;
-  }
+  return common::reporting_errors("jagged-embed", [&] { return bert::run(argc, argv); });
 }

@@ -7,8 +7,8 @@
 #include <chrono>
 #include <iostream>
 #include <map>
-#include <thread>
 
+#include "common/command_line.h"
 #include "decoder/prompts.h"
 #include "decoder/scheduler.h"
 
@@ -17,13 +17,10 @@ namespace {
 
 using jagged::DType;
 
-struct Arguments {
-  std::string model;
+struct Arguments : common::ModelFlags {
   std::string prompts;
   int64_t max_new_tokens = 0;
-  std::string device = "cpu";
   std::string dtype = "float32";
-  int threads = static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, 1024U));
   bool ignores_end_tokens = false;
   SchedulerOptions scheduler;
 };
@@ -72,7 +69,7 @@ void generate(const Arguments& arguments) {
   for (TokenIds& prompt : read_prompts(arguments.prompts, Config::read(arguments.model))) {
     requests.push_back({std::ssize(requests) + 1, std::move(prompt), arguments.max_new_tokens});
   }
-  const auto device = arguments.device == "cuda" ? jagged::Device::cuda() : jagged::Device::cpu();
+  const jagged::Device device = arguments.device();
   jagged::Context context({.threads = arguments.threads, .device = device});
   const jagged::ContextScope scope(context);
   const Model model =
@@ -97,9 +94,7 @@ int run(int argc, char** argv) {
   Arguments arguments;
   const CLI::Range count(1, INT32_MAX);
   CLI::App app("Continues each line of PROMPTS, and prints its new token ids on a line.");
-  app.add_option("--model", arguments.model, "A Hugging Face folder with a Llama or Phi-3 model")
-      ->type_name("DIR")
-      ->required();
+  arguments.add_to(app, "Llama or Phi-3");
   app.add_option("--max-new-tokens", arguments.max_new_tokens, "The most for each prompt")
       ->check(count)
       ->required();
@@ -114,12 +109,6 @@ int run(int argc, char** argv) {
   app.add_option("--cache-tokens", arguments.scheduler.cache_tokens,
                  "The KV cache's size; by default up to 4 GiB, or what one prompt needs")
       ->check(count);
-  app.add_option("--threads", arguments.threads, "Threads on the CPU")
-      ->check(CLI::Range(1, 1024))
-      ->capture_default_str();
-  app.add_option("--device", arguments.device, "Where the model runs")
-      ->check(CLI::IsMember({"cpu", "cuda"}))
-      ->capture_default_str();
   app.add_option("--dtype", arguments.dtype, "Of the activations and the KV cache")
       ->check(CLI::IsMember({"float32", "bfloat16", "float16"}))
       ->capture_default_str();
@@ -140,10 +129,5 @@ int run(int argc, char** argv) {
 }  // namespace decoder
 
 int main(int argc, char** argv) {
-  try {
-    return decoder::run(argc, argv);
-  } catch (const std::exception& error) {
-    std::cerr << "jagged-generate: " << error.what() << '\n';
-    return 1;
-  }
+  return common::reporting_errors("jagged-generate", [&] { return decoder::run(argc, argv); });
 }

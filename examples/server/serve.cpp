@@ -1,13 +1,11 @@
 // jagged-serve: a BERT model behind OpenAI's embeddings API.
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <csignal>
 #include <filesystem>
-#include <iostream>
-#include <thread>
 
 #include "bert/workers.h"
+#include "common/command_line.h"
 #include "server/http.h"
 
 namespace server {
@@ -16,13 +14,10 @@ namespace {
 // Each request holds a connection, and some must be left for /health and for a 429.
 constexpr int kLongestQueue = 768;
 
-struct Arguments {
-  std::string model;
-  std::string device = "cpu";
+struct Arguments : common::ModelFlags {
   bool truncate = false;
   std::optional<int64_t> token_budget;
-  BatcherOptions batcher = {
-      .threads = static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, 1024U))};
+  BatcherOptions batcher;
   HttpOptions http;
 };
 
@@ -34,8 +29,8 @@ void serve(Arguments arguments) {
   sigaddset(&signals, SIGINT);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
-  const auto device = arguments.device == "cuda" ? jagged::Device::cuda() : jagged::Device::cpu();
-  jagged::Context loading({.threads = arguments.batcher.threads, .device = device});
+  const jagged::Device device = arguments.device();
+  jagged::Context loading({.threads = arguments.threads, .device = device});
   const jagged::ContextScope scope(loading);
   bert::Encoder encoder = bert::Encoder::load(arguments.model);
   loading.synchronize();
@@ -44,7 +39,7 @@ void serve(Arguments arguments) {
 
   arguments.batcher.device = device;
   arguments.batcher.token_budget = arguments.token_budget.value_or(bert::token_budget_for(device));
-  if (device.is_cuda()) arguments.batcher.threads = 1;
+  arguments.batcher.threads = device.is_cuda() ? 1 : arguments.threads;
   Batcher batcher(model.encoder.program, arguments.batcher);
   serve_http(model, batcher, arguments.http, signals);
 }
@@ -52,19 +47,11 @@ void serve(Arguments arguments) {
 int run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Serves POST /v1/embeddings, as OpenAI's API does, and GET /health.");
-  app.add_option("--model", arguments.model, "A Hugging Face folder with a BERT model")
-      ->type_name("DIR")
-      ->required();
+  arguments.add_to(app, "BERT");
   app.add_option("--port", arguments.http.port, "0 takes any that is free")
       ->check(CLI::Range(0, 65535))
       ->capture_default_str();
   app.add_option("--host", arguments.http.host, "The address to listen on; there is no login")
-      ->capture_default_str();
-  app.add_option("--threads", arguments.batcher.threads, "Threads that run batches on the CPU")
-      ->check(CLI::Range(1, 1024))
-      ->capture_default_str();
-  app.add_option("--device", arguments.device, "Where the model runs")
-      ->check(CLI::IsMember({"cpu", "cuda"}))
       ->capture_default_str();
   app.add_option("--token-budget", arguments.token_budget,
                  "Tokens in a batch; by default, what suits the device")
@@ -83,10 +70,5 @@ int run(int argc, char** argv) {
 }  // namespace server
 
 int main(int argc, char** argv) {
-  try {
-    return server::run(argc, argv);
-  } catch (const std::exception& error) {
-    std::cerr << "jagged-serve: " << error.what() << '\n';
-    return 1;
-  }
+  return common::reporting_errors("jagged-serve", [&] { return server::run(argc, argv); });
 }

@@ -2,10 +2,8 @@
 
 #include "tests/support/attention.h"
 #include "tests/support/backends.h"
+#include "tests/support/cuda_failures.h"
 #include "tests/support/gpu.h"
-#ifdef JAGGED_EMULATED
-#include "tests/emulator/emulator.h"
-#endif
 
 namespace jagged::test {
 namespace {
@@ -104,14 +102,7 @@ TEST_F(CudaContext, EachFailedCudaCallThrowsAndLeaksNothing) {
   int failures = 0;
   for (bool failed = true; failed; ++failures) {
     SCOPED_TRACE(failures);
-    emulator::fail_call(failures);
-    try {
-      EXPECT_EQ(attend(), expected);
-    } catch (const Error& error) {
-      EXPECT_TRUE(emulator::call_failed()) << error.what();
-    }
-    failed = emulator::call_failed();
-    emulator::fail_call(-1);
+    failed = with_failing_call(failures, [&] { EXPECT_EQ(attend(), expected); });
     context_->release_memory();
     ASSERT_EQ(emulator::live_allocations(), live);
   }

@@ -1,10 +1,8 @@
 // Compiled programs as CUDA graphs.
 
 #include "tests/cuda/graph.h"
+#include "tests/support/cuda_failures.h"
 #include "tests/trace/programs.h"
-#ifdef JAGGED_EMULATED
-#include "tests/emulator/emulator.h"
-#endif
 
 namespace jagged::test {
 namespace {
@@ -117,14 +115,7 @@ TEST_P(Replay, AProgramOutlivesEachFailedCudaCallOfItsCaptureAndLeaksNothing) {
     {
       const auto program = compile(function, {.graph = GraphCapacity{.tokens = 4, .sequences = 2}});
       const JaggedTensor x = batch();
-      emulator::fail_call(calls);
-      try {
-        EXPECT_EQ(floats(program(x)), expected);
-      } catch (const Error& error) {
-        EXPECT_TRUE(emulator::call_failed()) << error.what();
-      }
-      failed = emulator::call_failed();
-      emulator::fail_call(-1);
+      failed = with_failing_call(calls, [&] { EXPECT_EQ(floats(program(x)), expected); });
       EXPECT_EQ(floats(program(x)), expected);
     }
     context_->release_memory();

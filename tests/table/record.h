@@ -70,6 +70,17 @@ class Sampler {
   Random& random_;
 };
 
+inline Items one_batch(Sampler& draw) { return {draw.batch({draw.width})}; }
+
+// [B, 2, j, width]
+inline JaggedTensor transposed_batch(Sampler& draw) {
+  return transpose(draw.batch({2, draw.width}), 1, 2);
+}
+
+inline Tensor on_device(const std::vector<int64_t>& list) {
+  return to(clone(Tensor::borrow(list, {list.size()})), current_device());
+}
+
 // A call that must throw InvalidArgument, at once or at the next synchronisation.
 struct BadInput {
   std::string message;

@@ -2,10 +2,8 @@
 
 #include "tests/support/allocator.h"
 #include "tests/support/backends.h"
+#include "tests/support/cuda_failures.h"
 #include "tests/table/items.h"
-#ifdef JAGGED_EMULATED
-#include "tests/emulator/emulator.h"
-#endif
 
 namespace jagged::test {
 namespace {
@@ -83,18 +81,16 @@ TEST_P(CudaFailures, EachFailedCallThrowsAndLeaksNothing) {
   const Items expected = elements(record().run(scattered(drawn)));
   context_->release_memory();
   const int64_t live = emulator::live_allocations();
-  for (int calls = 0, failed = 1; failed != 0 && !HasFailure(); ++calls) {
+  bool failed = true;
+  for (int calls = 0; failed && !HasFailure(); ++calls) {
     SCOPED_TRACE("after " + text(calls) + " calls");
-    try {
+    {
       const Items arguments = scattered(drawn);
-      emulator::fail_call(calls);
-      const Items results = record().run(arguments);
-      failed = emulator::call_failed() ? 1 : 0;
-      emulator::fail_call(-1);
-      EXPECT_TRUE(are_close(elements(results), expected, 0));
-    } catch (const Error& error) {
-      EXPECT_TRUE(emulator::call_failed()) << error.what();
-      emulator::fail_call(-1);
+      std::optional<Items> results;
+      failed = with_failing_call(calls, [&] { results = record().run(arguments); });
+      if (results) {
+        EXPECT_TRUE(are_close(elements(*results), expected, 0));
+      }
     }
     context_->release_memory();
     EXPECT_EQ(emulator::live_allocations(), live);

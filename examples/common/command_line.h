@@ -1,0 +1,50 @@
+#pragma once
+
+#include <jagged/device.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <exception>
+#include <iostream>
+#include <string>
+#include <thread>
+
+// What the programs that run a model share.
+namespace common {
+
+struct ModelFlags {
+  static constexpr unsigned kMostThreads = 1024;
+
+  std::string model;
+  std::string device_name = "cpu";
+  int threads = static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads));
+
+  void add_to(CLI::App& app, const std::string& kind_of_model) {
+    app.add_option("--model", model, "A Hugging Face folder with a " + kind_of_model + " model")
+        ->type_name("DIR")
+        ->required();
+    app.add_option("--threads", threads, "Threads on the CPU")
+        ->check(CLI::Range(1, int{kMostThreads}))
+        ->capture_default_str();
+    app.add_option("--device", device_name, "Where the model runs")
+        ->check(CLI::IsMember({"cpu", "cuda"}))
+        ->capture_default_str();
+  }
+
+  jagged::Device device() const {
+    return device_name == "cuda" ? jagged::Device::cuda() : jagged::Device::cpu();
+  }
+};
+
+// Gives run()'s exit status, or prints what it throws.
+template <class Run>
+int reporting_errors(const char* program, const Run& run) {
+  try {
+    return run();
+  } catch (const std::exception& error) {
+    std::cerr << program << ": " << error.what() << '\n';
+    return 1;
+  }
+}
+
+}  // namespace common
