@@ -29,6 +29,12 @@ class OutOfPages : public OutOfMemory {
   using OutOfMemory::OutOfMemory;
 };
 
+// A file could not be read or written, or does not hold what it should.
+class FileError : public Error {
+ public:
+  using Error::Error;
+};
+
 // A traced function did what a trace cannot record, such as reading a tensor's data.
 class TraceError : public Error {
  public:

@@ -16,13 +16,6 @@ JaggedTensor stop_gradient(const JaggedTensor& x);
 template <class Result, class... Arguments>
 class Pullback {
  public:
-  Pullback(std::shared_ptr<const detail::WayBack> way_back, const Result& result,
-           const Arguments&... arguments)
-      : way_back_(std::move(way_back)), arguments_(arguments...) {
-    Values unused;
-    detail::take_apart(result, unused, structure_);
-  }
-
   // The gradient of each argument, given that of the result, whose integer parts it ignores.
   std::tuple<Arguments...> operator()(const Result& cotangent) const {
     Values leaves;
@@ -36,6 +29,15 @@ class Pullback {
   Values saved() const { return way_back_->saved(); }
 
  private:
+  friend struct detail::Differentiator;
+
+  Pullback(std::shared_ptr<const detail::WayBack> way_back, const Result& result,
+           const Arguments&... arguments)
+      : way_back_(std::move(way_back)), arguments_(arguments...) {
+    Values unused;
+    detail::take_apart(result, unused, structure_);
+  }
+
   std::shared_ptr<const detail::WayBack> way_back_;
   std::tuple<Arguments...> arguments_;
   std::string structure_;
@@ -47,7 +49,10 @@ auto vjp(const Program<Result(Arguments...)>& program,
          const std::decay_t<Arguments>&... arguments) {
   detail::Returned returned = detail::Differentiator::run(program, {}, arguments...);
   const auto result = detail::put_together<std::decay_t<Result>>(returned);
-  return std::pair(result, Pullback(std::move(returned.way_back), result, arguments...));
+  return std::pair(
+      result,
+      detail::Differentiator::make<Pullback<std::decay_t<Result>, std::decay_t<Arguments>...>>(
+          std::move(returned.way_back), result, arguments...));
 }
 
 // For one call: this traces the function each time. To keep the traces, pass compile(function).

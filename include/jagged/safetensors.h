@@ -16,12 +16,6 @@
 namespace jagged {
 #pragma GCC visibility push(default)
 
-// A file could not be read or written, or does not hold what it should.
-class FileError : public Error {
- public:
-  using Error::Error;
-};
-
 // The tensors of a safetensors file, or of all its shards. It never changes, so threads can share
 // it. Copying one copies the handle.
 class Checkpoint {

@@ -16,7 +16,7 @@ from jagged._core import (
 )
 
 if TYPE_CHECKING:
-    from jagged._core import TensorLike
+    from jagged._core import _TensorLike
 
 # A trace holds for one value of these.
 _SETTINGS = (bool, float, str, enum.Enum, type(None))
@@ -52,7 +52,7 @@ _RECORDS = {stand_in: record for record, stand_in in _STAND_INS.items()}
 def as_value(x: object) -> object:
     """An array as a Tensor; anything else as it is."""
     is_array = not isinstance(x, Tensor) and hasattr(x, "__dlpack_device__")
-    return Tensor(cast("TensorLike", x)) if is_array else x
+    return Tensor(cast("_TensorLike", x)) if is_array else x
 
 
 def _is_key(key: object) -> bool:

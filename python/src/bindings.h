@@ -121,8 +121,8 @@ namespace nanobind::detail {
 template <bool kTakesLists>
 struct type_caster<jagged::python::Imported<kTakesLists>> {
   NB_TYPE_CASTER(jagged::python::Imported<kTakesLists>,
-                 const_name<kTakesLists>("TensorLike | collections.abc.Sequence[int]",
-                                         "TensorLike"))
+                 const_name<kTakesLists>("_TensorLike | collections.abc.Sequence[int]",
+                                         "_TensorLike"))
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     using namespace jagged::python;

@@ -31,7 +31,7 @@ void bind_current_context(nb::module_& m) {
   m.def("cuda_device_count", &cuda_device_count,
         "0 without CUDA in this build, or without a driver.");
   m.def(
-      "current_device", [] { return name_of(current_device()); },
+      "current_device", [] { return printed(current_device()); },
       "The device of the innermost `with` block, on which factories allocate.");
   m.def(
       "current_stream", [](Where device) { return handle_of(current_stream(or_current(device))); },
@@ -87,7 +87,7 @@ void bind_context(nb::module_& module) {
           "__exit__", [](const Context& self, const nb::args&) { leave(self); },
           nb::sig("def __exit__(self, *args: object) -> None"))
       .def("threads", &Context::threads)
-      .def_prop_ro("device", [](const Context& self) { return name_of(self.device()); })
+      .def_prop_ro("device", [](const Context& self) { return printed(self.device()); })
       .def("synchronize", &Context::synchronize, WithoutGil(),
            "Waits for the stream, and raises if its kernels met bad data.")
       .def("counters", &Context::counters)

@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <charconv>
-#include <sstream>
 #include <string_view>
 
 namespace jagged::python {
@@ -17,12 +16,6 @@ Device DeviceLike::operator*() const {
     if (error == std::errc() && stop == end && index >= 0) return Device::cuda(index);
   }
   throw InvalidArgument("device must be 'cpu', 'cuda' or like 'cuda:1', not '" + name + "'");
-}
-
-std::string name_of(Device device) {
-  std::ostringstream name;
-  name << device;
-  return name.str();
 }
 
 CudaStream stream_from(uintptr_t handle) {

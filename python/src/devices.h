@@ -21,8 +21,6 @@ inline Device or_current(const std::optional<DeviceLike>& device) {
   return device ? **device : current_device();
 }
 
-std::string name_of(Device device);
-
 // 0 is the default stream to CUDA, and 1 is to DLPack.
 CudaStream stream_from(uintptr_t handle);
 uintptr_t handle_of(CudaStream stream);
@@ -33,7 +31,7 @@ namespace nanobind::detail {
 
 template <>
 struct type_caster<jagged::python::DeviceLike> {
-  NB_TYPE_CASTER(jagged::python::DeviceLike, const_name("str | TorchDevice"))
+  NB_TYPE_CASTER(jagged::python::DeviceLike, const_name("str | _TorchDevice"))
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     if (!isinstance<str>(source) && !(hasattr(source, "type") && hasattr(source, "index"))) {

@@ -44,7 +44,7 @@ void def_matmul(nb::module_& m, Product product, const char* description) {
 void bind_linear(nb::module_& module) {
   nb::class_<PackedWeight>(module, "PackedWeight", "A weight laid out for linear, by pack_weight.")
       .def_prop_ro("dtype", &PackedWeight::dtype)
-      .def_prop_ro("device", [](const PackedWeight& weight) { return name_of(weight.device()); })
+      .def_prop_ro("device", [](const PackedWeight& weight) { return printed(weight.device()); })
       .def_prop_ro("shape", [](const PackedWeight& weight) {
         const Shape sizes = weight.sizes();
         return std::pair(sizes[0].value(), sizes[1].value());

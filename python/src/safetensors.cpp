@@ -79,7 +79,7 @@ void bind_safetensors(nb::module_& module) {
   module.def("save_safetensors", &save, "path"_a, "tensors"_a, nb::kw_only(),
              "metadata"_a = nb::none(),
              nb::sig("def save_safetensors(path: str | os.PathLike[str], "
-                     "tensors: collections.abc.Mapping[str, TensorLike | JaggedTensor], *, "
+                     "tensors: collections.abc.Mapping[str, _TensorLike | JaggedTensor], *, "
                      "metadata: collections.abc.Mapping[str, str] | None = None) -> None"),
              "Writes tensors of any layout and device, atomically.");
 }

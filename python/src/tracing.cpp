@@ -93,7 +93,7 @@ void bind_trace(nb::module_& module) {
       .def_ro("dtype", &Trace::Variable::dtype)
       .def_ro("shape", &Trace::Variable::sizes)
       .def_ro("is_constant", &Trace::Variable::is_constant)
-      .def_prop_ro("device", [](const Trace::Variable& x) { return name_of(x.device); })
+      .def_prop_ro("device", [](const Trace::Variable& x) { return printed(x.device); })
       .def_prop_ro("kind", [](const Trace::Variable& x) {
         return std::array{"tensor", "jagged", "ragged"}[static_cast<size_t>(x.kind)];
       });

@@ -10,7 +10,7 @@ using Stated = const std::optional<SymInt>&;
 
 nb::object to_numpy(const Tensor& tensor) {
   if (tensor.device().is_cuda()) {
-    throw InvalidArgument("numpy: the tensor is on " + name_of(tensor.device()) +
+    throw InvalidArgument("numpy: the tensor is on " + printed(tensor.device()) +
                           "; move it with to(x, 'cpu') first");
   }
   if (tensor.dtype() == DType::bfloat16) {
@@ -46,7 +46,7 @@ nb::object item(const AnyTensor& x) {
 
 template <class T>
 std::string device_of(const T& x) {
-  return name_of(x.device());
+  return printed(x.device());
 }
 
 // Copies, since PyTorch would let its users write through a read-only view into the Ragged. A trace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <utility>
 
 #include "jagged/compile.h"
 
@@ -47,6 +48,11 @@ Tuple with_gradients(Tuple arguments, Values gradients) {
 }
 
 struct Differentiator {
+  template <class T, class... Parts>
+  static T make(Parts&&... parts) {
+    return T(std::forward<Parts>(parts)...);
+  }
+
   template <class Result, class... Arguments>
   static Returned run(const Program<Result(Arguments...)>& program, Differentiation differentiation,
                       const std::decay_t<Arguments>&... arguments) {
