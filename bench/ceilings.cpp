@@ -76,11 +76,12 @@ void read_lines(const volatile std::byte* memory, size_t bytes, size_t streams) 
 }  // namespace
 
 extern "C" double jagged_fma_peak(int threads) {
-  constexpr int64_t kRounds = 4'000'000;
+  constexpr int64_t kRounds = 20'000'000;
   std::atomic<double> flops = 0;
   const double seconds = seconds_on(threads, [&](int /*thread*/) {
     float result = 0.5F;
     flops += HWY_DYNAMIC_DISPATCH(multiply_and_add)(kRounds, &result);
+    [[maybe_unused]] const volatile float kept = result;
   });
   return flops / seconds;
 }

@@ -180,7 +180,10 @@ def main() -> None:
         parser.error("--rounds and --threads must be at least 1")
 
     keep_freed_memory()
-    ceilings = Ceilings(options.bench)
+    try:
+        ceilings = Ceilings(options.bench)
+    except OSError as error:
+        sys.exit(f"cannot measure the machine's ceilings; run `make build` first: {error}")
     results = []
     with torch.set_grad_enabled(options.backward):
         for threads in options.threads:

@@ -43,7 +43,7 @@ def markdown(rows: list[list[str]]) -> str:
 def format_ceilings(results: list[Result]) -> str:
     """jagged's shares of the machine's ceilings, and its gains from threads and from 16 bits."""
     heading = ["workload", "threads", "GFLOP/s", "FMA peak", "share", "GB/s", "reading", "share"]
-    rows = [[*heading, f"against {ONE_THREAD}", *HALVES]]
+    rows = [[*heading, f"against {ONE_THREAD}", *(f"{x} speed-up" for x in HALVES)]]
     for result in results:
         seconds, ours = result.seconds, result.seconds["jagged"]
         flops, bandwidth = result.flops / ours, result.useful_bytes / ours
