@@ -6,7 +6,7 @@
 #define JAGGED_CPU_SHUFFLE_INL_H
 #endif
 
-#include "kernels/cpu/vector-inl.h"
+#include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
@@ -99,6 +99,18 @@ HWY_INLINE void store_four_sums(Vec a, Vec b, Vec c, Vec d, float* to) {
 }
 
 #endif
+
+// to[i] = scale times element `first + i` of a vector's worth of rows.
+template <class T>
+HWY_INLINE void transpose_scaled(const T* const* rows, int64_t first, int64_t size, Vec scale,
+                                 Rows<float> to) {
+  for (int64_t i = 0; i < size; i += kColumnsAtOnce<T>) {
+    Vec columns[kColumnsAtOnce<T>];
+    load_columns(rows, first + i, columns);
+    unrolled<kColumnsAtOnce<T>>(
+        [&](int c) JAGGED_INLINE { store(hn::Mul(columns[c], scale), to[i + c]); });
+  }
+}
 
 }  // namespace jagged::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

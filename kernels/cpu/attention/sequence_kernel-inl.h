@@ -11,6 +11,7 @@
 #include "kernels/cpu/attention/products-inl.h"
 #include "kernels/cpu/attention/softmax-inl.h"
 #include "kernels/cpu/attention/staging-inl.h"
+#include "kernels/cpu/shuffle-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
@@ -68,8 +69,8 @@ class SequenceKernel {
             rows[i] = query.at<T>(softmax_.token(first + i), softmax_.head(first + i));
           });
           for (int64_t head = 0; head < heads; ++head) {
-            transpose(rows, head * x_.group * query.head_stride, query.size, scale,
-                      columns.of_head(head));
+            transpose_scaled(rows, head * x_.group * query.head_stride, query.size, scale,
+                             columns.of_head(head));
           }
         });
         continue;
@@ -78,7 +79,7 @@ class SequenceKernel {
       unrolled<kLanes>([&](int i) JAGGED_INLINE { rows[i] = buffer[i]; });
       for (int64_t head = 0; head < heads; ++head) {
         stage_queries({first + head * pitch, first + head * pitch + kLanes}, buffer);
-        transpose(rows, 0, query.size, scale, columns.of_head(head));
+        transpose_scaled(rows, 0, query.size, scale, columns.of_head(head));
       }
     }
   }

@@ -1,4 +1,4 @@
-// How the rows of a tensor reach the products: in place, copied or transposed.
+// How the rows of a tensor reach the products: in place or copied.
 #if defined(JAGGED_CPU_ATTENTION_STAGING_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef JAGGED_CPU_ATTENTION_STAGING_INL_H
 #undef JAGGED_CPU_ATTENTION_STAGING_INL_H
@@ -7,7 +7,6 @@
 #endif
 
 #include "kernels/cpu/attention/sequence.h"
-#include "kernels/cpu/shuffle-inl.h"
 #include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -73,18 +72,6 @@ HWY_INLINE Rows<const float> as_floats(const SequenceRuns& x, Span tokens, Span 
   return is_plain_float(run.heads) && run.tokens.size() == tokens.size()
              ? in_place<float>(run, heads.begin)
              : staged(x, tokens, heads, buffer);
-}
-
-// to[i] = scale times element `first + i` of a vector's worth of rows.
-template <class T>
-HWY_INLINE void transpose(const T* const* rows, int64_t first, int64_t size, Vec scale,
-                          Rows<float> to) {
-  for (int64_t i = 0; i < size; i += kColumnsAtOnce<T>) {
-    Vec columns[kColumnsAtOnce<T>];
-    load_columns(rows, first + i, columns);
-    unrolled<kColumnsAtOnce<T>>(
-        [&](int c) JAGGED_INLINE { store(hn::Mul(columns[c], scale), to[i + c]); });
-  }
 }
 
 }  // namespace jagged::kernels::cpu::HWY_NAMESPACE

@@ -60,13 +60,7 @@ HWY_NOINLINE inline void transpose(Rows<const float> from, int64_t count, int64_
   for (int64_t first = 0; first < count; first += kLanes) {
     const float* rows[kLanes];
     unrolled<kLanes>([&](int i) JAGGED_INLINE { rows[i] = from[std::min(first + i, count - 1)]; });
-    for (int64_t feature = 0; feature < size; feature += 4) {
-      Vec four[4];
-      load_columns(rows, feature, four);
-      unrolled<4>([&](int i) JAGGED_INLINE {
-        store(hn::Mul(four[i], splat(factor)), to[feature + i] + first);
-      });
-    }
+    transpose_scaled(rows, 0, size, splat(factor), to.from(0, first));
   }
 }
 
