@@ -1,13 +1,15 @@
-#include "bench/ceilings.h"
+// What this machine can do at best. With C's linkage, so that Python can load it.
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <cstring>
+#include <cstddef>
 #include <functional>
 #include <span>
 #include <thread>
 #include <vector>
+
+#include "kernels/cpu/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "bench/ceilings.cpp"
@@ -62,19 +64,19 @@ double seconds_on(int threads, const std::function<void(int)>& work) {
 
 // One byte of each cache line, in `streams` runs side by side, which keeps more lines in flight.
 void read_lines(const volatile std::byte* memory, size_t bytes, size_t streams) {
-  constexpr size_t kLine = 64;
   // Odd, so that the runs do not meet in one set of a cache.
-  const size_t lines = bytes / kLine / streams;
-  const size_t pitch = lines == 0 ? 0 : ((lines - 1) | 1) * kLine;
+  const size_t lines = bytes / kCacheLine / streams;
+  const size_t pitch = lines == 0 ? 0 : ((lines - 1) | 1) * kCacheLine;
   const auto touch = [&](size_t at) { [[maybe_unused]] const std::byte read = memory[at]; };
-  for (size_t at = 0; at < pitch; at += kLine) {
+  for (size_t at = 0; at < pitch; at += kCacheLine) {
     for (size_t stream = 0; stream < streams; ++stream) touch(stream * pitch + at);
   }
-  for (size_t at = streams * pitch; at < bytes; at += kLine) touch(at);
+  for (size_t at = streams * pitch; at < bytes; at += kCacheLine) touch(at);
 }
 
 }  // namespace
 
+// float32 operations per second of fused multiply-adds on registers, with the widest vectors.
 extern "C" double jagged_fma_peak(int threads) {
   constexpr int64_t kRounds = 20'000'000;
   std::atomic<double> flops = 0;
@@ -86,6 +88,7 @@ extern "C" double jagged_fma_peak(int threads) {
   return flops / seconds;
 }
 
+// Bytes per second of doing nothing but read, in the fastest of several orders.
 extern "C" double jagged_read_bandwidth(const void* const* arrays, const size_t* bytes, int count,
                                         int threads) {
   double total = 0;

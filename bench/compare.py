@@ -104,7 +104,9 @@ def contest(batch: Batch, backward: bool) -> tuple[Variant, dict[str, Iterator[V
     }
 
 
-def own_turns(batch: Batch, ours: Variant, threads: int, backward: bool) -> dict[str, Turn]:
+def own_turns(
+    batch: Batch, ours: Variant, expected: torch.Tensor, threads: int, backward: bool
+) -> dict[str, Turn]:
     """jagged; and to set beside it, jagged on one thread and on 16-bit inputs."""
     turns: dict[str, Turn] = {"jagged": partial(take_turn, ours.run)}
     alone = jagged.Context(threads=1)
@@ -118,7 +120,7 @@ def own_turns(batch: Batch, ours: Variant, threads: int, backward: bool) -> dict
     for name in [] if backward else HALVES:
         rounded = {x: getattr(batch, x).to(getattr(torch, name)) for x in INPUTS}
         half, _ = contest(replace(batch, **rounded), backward)
-        check(name, half.unpack(half.run()), ours.unpack(ours.run()), HALF_TOLERANCE)
+        check(name, half.unpack(half.run()), expected, HALF_TOLERANCE)
         turns[name] = partial(take_turn, half.run)
     return turns
 
@@ -141,7 +143,7 @@ def compare(
     )
     with jagged.Context(threads=threads):
         expected = ours.unpack(ours.run())
-        turns = own_turns(batch, ours, threads, backward)
+        turns = own_turns(batch, ours, expected, threads, backward)
         for peer, variants in others.items():
             if peer not in chosen:
                 result.notes[peer] = "not asked for"
