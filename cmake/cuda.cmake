@@ -36,9 +36,9 @@ if(cuda_mode STREQUAL "EMULATED")
   return()
 endif()
 
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-  # Machine code for Ampere and Hopper, and PTX that the driver compiles for newer chips.
-  set(CMAKE_CUDA_ARCHITECTURES 80 90-real)
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # Machine code for Ampere, Hopper and both kinds of Blackwell, and PTX for any other chip.
+  set(CMAKE_CUDA_ARCHITECTURES 80 90-real 100-real 120-real)
 endif()
 # The static runtime loads the driver on first use, so a program starts where there is none.
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
@@ -55,7 +55,7 @@ set(nvcc_options -std=c++20 --expt-relaxed-constexpr --fmad=false --compress-mod
 target_compile_options(jagged PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
 
 # Hopper's own instructions exist for sm_90a alone, which CMake 3.25 cannot spell.
-if(JAGGED_HOPPER_KERNELS AND CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)(90|all)")
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)(90|all)")
   add_library(jagged_hopper OBJECT ${hopper_sources})
   target_include_directories(jagged_hopper PRIVATE ${PROJECT_SOURCE_DIR} include)
   target_compile_features(jagged_hopper PRIVATE cxx_std_20)

@@ -76,6 +76,11 @@ struct AttentionArgs {
 };
 JAGGED_DECLARE_KERNEL(attention, AttentionArgs);
 
+namespace cuda {
+// Whether this build has machine code for sm_90a.
+bool has_hopper_kernels();
+}  // namespace cuda
+
 struct MergeAttentionArgs {
   Lengths lengths;
   AttentionOutput a;

@@ -15,8 +15,11 @@ struct Gpu {
   // The major number of its compute capability.
   int capability = 0;
   int multiprocessors = 0;
+  // Of one multiprocessor.
+  int shared_bytes = 0;
+  bool uses_hopper_kernels = false;
   CudaStream stream = nullptr;
-  FaultLog faults;
+  FaultLog faults = {};
 };
 
 // The threads, or the GPU, and the scratch memory that a kernel may use.

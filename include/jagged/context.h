@@ -35,6 +35,8 @@ enum class Kernels : uint8_t {
   tuned,
   // Plain float64 code, far slower: the standard that the tuned kernels are tested against.
   reference,
+  // As `tuned`, with wgmma in attention. For sm_90 alone; check them with `make gpu-check` first.
+  hopper,
 };
 
 struct ContextOptions {

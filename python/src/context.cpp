@@ -68,9 +68,10 @@ void bind_context(nb::module_& module) {
           [](Context* self, int threads, const std::string& kernels, const DeviceLike& device,
              std::optional<uintptr_t> stream) {
             new (self) Context({.threads = threads,
-                                .kernels = choose<Kernels>(
-                                    "kernels", kernels,
-                                    {{"tuned", Kernels::tuned}, {"reference", Kernels::reference}}),
+                                .kernels = choose<Kernels>("kernels", kernels,
+                                                           {{"tuned", Kernels::tuned},
+                                                            {"reference", Kernels::reference},
+                                                            {"hopper", Kernels::hopper}}),
                                 .device = *device,
                                 .stream = stream_from(stream.value_or(0))});
           },

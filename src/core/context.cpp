@@ -27,6 +27,9 @@ struct OwnContextCleanup {
 std::unique_ptr<Stream> stream_for(const ContextOptions& options) {
   if (!options.device.is_cuda()) {
     if (options.stream != nullptr) fail("Context", "a stream needs a GPU; set device too");
+    if (options.kernels == Kernels::hopper) {
+      fail("Context", "the hopper kernels need a GPU; set device too");
+    }
     return nullptr;
   }
   if (options.kernels == Kernels::reference) {

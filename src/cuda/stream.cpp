@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "kernels/attention.h"
 #include "src/core/fail.h"
 #include "src/core/faults.h"
 #include "src/core/tensor_impl.h"
@@ -23,11 +24,36 @@ constexpr size_t kMostStagedBytes = size_t{16} << 20;
 
 // Ampere's, which brought cp.async and bfloat16.
 constexpr int kLeastCapability = 8;
+constexpr int kHopperCapability = 9;
 
 int attribute(cudaDeviceAttr which, int index) {
   int value = 0;
   check(cudaDeviceGetAttribute(&value, which, index), "ask about the GPU");
   return value;
+}
+
+kernels::Gpu describe_gpu(const ContextOptions& options) {
+  const int index = options.device.index();
+  const kernels::Gpu gpu{
+      .index = index,
+      .capability = attribute(cudaDevAttrComputeCapabilityMajor, index),
+      .multiprocessors = attribute(cudaDevAttrMultiProcessorCount, index),
+      .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, index),
+      .uses_hopper_kernels = options.kernels == Kernels::hopper,
+      .stream = options.stream};
+  if (gpu.capability < kLeastCapability) {
+    throw DeviceError(fmt::format("cuda:{} has compute capability {}, and the kernels need {}",
+                                  index, gpu.capability, kLeastCapability));
+  }
+  if (gpu.uses_hopper_kernels && gpu.capability != kHopperCapability) {
+    throw DeviceError(
+        fmt::format("cuda:{} has compute capability {}, and the hopper kernels need exactly {}",
+                    index, gpu.capability, kHopperCapability));
+  }
+  if (gpu.uses_hopper_kernels && !kernels::cuda::has_hopper_kernels()) {
+    throw DeviceError("this build has no hopper kernels; add 90 to CMAKE_CUDA_ARCHITECTURES");
+  }
+  return gpu;
 }
 
 using SharedStorage = std::shared_ptr<const Storage>;
@@ -50,18 +76,9 @@ class GpuStream final : public Stream {
         memory_(callers_ ? std::make_shared<Memory>(callers_, Memory::Caching::none)
                          : std::make_shared<Memory>(device_allocator(options.device.index()),
                                                     Memory::Caching::bounded)),
-        timeline_(options.stream) {
-    const int index = options.device.index();
-    const int capability = attribute(cudaDevAttrComputeCapabilityMajor, index);
-    if (capability < kLeastCapability) {
-      throw DeviceError(fmt::format("cuda:{} has compute capability {}, and the kernels need {}",
-                                    index, capability, kLeastCapability));
-    }
-    gpu_ = {index,
-            capability,
-            attribute(cudaDevAttrMultiProcessorCount, index),
-            options.stream,
-            {timeline_.faults()->record(), {}}};
+        timeline_(options.stream),
+        gpu_(describe_gpu(options)) {
+    gpu_.faults.record = timeline_.faults()->record();
   }
   ~GpuStream() override {
     reclaim();

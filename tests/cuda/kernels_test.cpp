@@ -12,16 +12,9 @@ namespace {
 
 class CudaKernels : public BackendTest {
  protected:
-  void SetUp() override {
-    BackendTest::SetUp();
-    if (!context_) return;
-    scope_.reset();
-    context_.emplace(ContextOptions{
-        .allocator = exact_gpu_allocator(), .device = Device::cuda(), .stream = stream_.get()});
-    scope_.emplace(*context_);
-  }
+  void SetUp() override { start(GetParam(), exact_gpu_allocator); }
 };
-INSTANTIATE_TEST_SUITE_P(, CudaKernels, testing::ValuesIn(cuda_backends()),
+INSTANTIATE_TEST_SUITE_P(, CudaKernels, testing::ValuesIn(with_hopper(cuda_backends())),
                          [](const auto& test) { return test.param.name; });
 
 // With two heads in a group: a small tile, a split one, and the same for medium, then large tiles.

@@ -85,7 +85,7 @@ JAGGED_TEST_ON(tuned_backends(), TunedBackward);
 TEST_P(TunedBackward, MatchesTheReferenceOnRandomProblems) {
   for (uint32_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Random random(seed + (GetParam().portable ? 100 : 0));
+    Random random(seed + (GetParam().lean ? 100 : 0));
     const BackwardProblem problem = BackwardProblem::of(random_problem(random), random);
     const bool scatter = random.one_in(2);
     expect_reference_gradients(problem.with(

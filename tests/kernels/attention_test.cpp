@@ -10,7 +10,7 @@
 namespace jagged::test {
 namespace {
 
-JAGGED_TEST_ON(tuned_backends(), TunedAttention);
+JAGGED_TEST_ON(with_hopper(tuned_backends()), TunedAttention);
 
 TEST_P(TunedAttention, MatchesTheReferenceOnRandomProblems) {
   for (uint32_t seed = 0; seed < 250 && !HasFailure(); ++seed) {

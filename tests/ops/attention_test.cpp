@@ -9,7 +9,7 @@ namespace {
 using testing::FloatNear;
 using testing::Pointwise;
 
-JAGGED_TEST_ON(all_backends(), Attention);
+JAGGED_TEST_ON(with_hopper(all_backends()), Attention);
 
 // One sequence with one head of size 1.
 JaggedTensor scalars(const Floats& elements) {

@@ -9,7 +9,7 @@
 namespace jagged::test {
 namespace {
 
-JAGGED_TEST_ON(all_backends(), Paged);
+JAGGED_TEST_ON(with_hopper(all_backends()), Paged);
 JAGGED_TEST_ON(devices(), PagedCalls);
 
 Ragged lengths_on_device(const Ints& lengths) {

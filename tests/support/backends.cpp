@@ -2,6 +2,7 @@
 
 #include <hwy/targets.h>
 
+#include "src/core/context_impl.h"
 #include "tests/support/gpu.h"
 
 namespace jagged::test {
@@ -26,7 +27,12 @@ std::vector<TestedBackend> simd_backends() {
 
 std::vector<TestedBackend> cuda_backends() {
   return {{.name = "Cuda", .cuda = true},
-          {.name = "CudaPortableGpuLengths", .cuda = true, .gpu_lengths = true, .portable = true}};
+          {.name = "CudaLeanGpuLengths", .cuda = true, .gpu_lengths = true, .lean = true}};
+}
+
+std::vector<TestedBackend> with_hopper(std::vector<TestedBackend> backends) {
+  backends.push_back({.name = "CudaHopper", .kernels = Kernels::hopper, .cuda = true});
+  return backends;
 }
 
 std::vector<TestedBackend> tuned_backends() { return with_cuda(simd_backends()); }
@@ -41,20 +47,27 @@ std::vector<TestedBackend> devices() { return with_cuda({{"Cpu"}}); }
 
 bool builds_raggeds_on_gpu() { return raggeds_on_gpu; }
 
-void OnBackend::start(const TestedBackend& backend) {
-  Device device;
+void OnBackend::start(const TestedBackend& backend, std::shared_ptr<Allocator> (*gpu_allocator)()) {
+  ContextOptions options{.threads = 3, .kernels = backend.kernels};
   if (backend.cuda) {
     if (const auto reason = why_no_gpu()) {
       ASSERT_EQ(std::getenv("JAGGED_REQUIRE_CUDA"), nullptr) << *reason;
       GTEST_SKIP() << *reason;
     }
-    device = Device::cuda();
-    stream_ = make_stream(device);
-    use_portable_kernels(backend.portable);
+    options.device = Device::cuda();
+    if (backend.kernels == Kernels::hopper &&
+        current_context(options.device).gpu().capability != 9) {
+      GTEST_SKIP() << "the GPU is no Hopper";
+    }
+    stream_ = make_stream(options.device);
+    options.stream = stream_.get();
+    if (gpu_allocator != nullptr) options.allocator = gpu_allocator();
   }
-  context_.emplace(ContextOptions{
-      .threads = 3, .kernels = backend.kernels, .device = device, .stream = stream_.get()});
+  context_.emplace(options);
   scope_.emplace(*context_);
+  if (backend.lean) {
+    const_cast<kernels::Gpu&>(current_context(options.device).gpu()).shared_bytes = 100 << 10;
+  }
   hwy::SetSupportedTargetsForTest(backend.simd_target);
   raggeds_on_gpu = backend.gpu_lengths;
 }

@@ -1,7 +1,6 @@
 #include "tests/support/gpu.h"
 
 #ifdef JAGGED_WITH_CUDA
-#include "kernels/cuda/attention/portable.h"
 #include "src/cuda/runtime.h"
 #endif
 
@@ -27,11 +26,7 @@ std::shared_ptr<CUstream_st> make_stream(Device device) {
 
 std::shared_ptr<Allocator> exact_gpu_allocator() { return cuda::device_allocator(0); }
 
-void use_portable_kernels(bool only) { kernels::cuda::use_portable_kernels_for_test(only); }
-
 #else
-
-void use_portable_kernels(bool /*only*/) { throw DeviceError(*why_no_gpu()); }
 
 std::shared_ptr<CUstream_st> make_stream(Device /*device*/) { throw DeviceError(*why_no_gpu()); }
 

@@ -14,8 +14,6 @@ std::optional<std::string> why_no_gpu();
 // A stream that does not wait for the default one.
 std::shared_ptr<CUstream_st> make_stream(Device device);
 
-void use_portable_kernels(bool only);
-
 // Takes each block from CUDA at its exact size, so that a read past it is caught.
 std::shared_ptr<Allocator> exact_gpu_allocator();
 

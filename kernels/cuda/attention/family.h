@@ -17,6 +17,8 @@ struct KernelFamily {
   AttentionKernel medium;
   // Absent where the registers allow nothing larger than the medium tile.
   AttentionKernel large = {};
+  // The medium tile with fewer keys to a step, for GPUs with little shared memory.
+  AttentionKernel lean_medium = {};
 };
 
 // In order of size. Each has a source file of its own, to be compiled side by side.
@@ -28,7 +30,7 @@ KernelFamilies bfloat16_kernels();
 KernelFamilies hopper_float16_kernels();
 KernelFamilies hopper_bfloat16_kernels();
 
-// The fastest that `gpu` can run on heads of `size`.
+// Those that suit `gpu` and heads of `size`.
 KernelFamily family_for(DType dtype, int64_t size, const Gpu& gpu);
 
 }  // namespace jagged::kernels::cuda

@@ -15,6 +15,13 @@ struct KernelInstance {
   int threads = 0;
   int shared_bytes = 0;
 
+  // A lone block leaves its multiprocessor idle at each barrier. sm_86, sm_89 and sm_120 have
+  // 100 KiB, of which CUDA keeps 1 KiB for each block.
+  bool fits_twice(const Gpu& gpu) const { return 2 * (shared_bytes + 1024) <= gpu.shared_bytes; }
+  KernelInstance or_leaner(const KernelInstance& lean, const Gpu& gpu) const {
+    return fits_twice(gpu) || lean.entry == nullptr ? *this : lean;
+  }
+
   // How many blocks the GPU runs at once. The first call lets the kernel have its shared memory.
   int64_t resident_blocks(const Gpu& gpu) const {
     struct Known {

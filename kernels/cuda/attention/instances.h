@@ -22,7 +22,7 @@ KernelFamilies sixteen_bit_kernels() {
       {64, instance<T, 64, 1, 1, 16, 16>(), instance<T, 64, 4, 1, 64, 4>(),
        instance<T, 64, 4, 2, 64, 2>()},
       {96, instance<T, 96, 1, 1, 16, 12>(), instance<T, 96, 4, 1, 64, 3>(),
-       instance<T, 96, 4, 2, 32, 2>()},
+       instance<T, 96, 4, 2, 32, 2>(), instance<T, 96, 4, 1, 32, 2>()},
       {128, instance<T, 128, 1, 1, 16, 10>(), instance<T, 128, 4, 1, 32, 3>(),
        instance<T, 128, 4, 2, 32, 2>()},
       {256, instance<T, 256, 1, 1, 16, 4>(), instance<T, 256, 4, 1, 32, 2>()},

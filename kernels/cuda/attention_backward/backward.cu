@@ -47,11 +47,14 @@ JAGGED_KERNEL(kLoopThreads, 1) void gather_row_terms(JAGGED_PARAMETER BackwardPa
   }
 }
 
-BackwardFamily backward_family_for(DType dtype, int64_t size) {
+BackwardFamily backward_family_for(DType dtype, int64_t size, const Gpu& gpu) {
   const BackwardFamilies families = dtype == DType::float32   ? float32_backward_kernels()
                                     : dtype == DType::float16 ? float16_backward_kernels()
                                                               : bfloat16_backward_kernels();
-  return *std::ranges::find_if(families, [&](const BackwardFamily& f) { return f.size >= size; });
+  BackwardFamily family =
+      *std::ranges::find_if(families, [&](const BackwardFamily& f) { return f.size >= size; });
+  family.medium = family.medium.or_leaner(family.lean_medium, gpu);
+  return family;
 }
 
 BackwardParameters backward_parameters(const AttentionBackwardArgs& args, const Gpu& gpu) {
@@ -119,7 +122,7 @@ void attention_backward(const AttentionBackwardArgs& args, Resources& resources)
   };
   // The forward call has reported any sequence past kMaxGpuRows.
   const BackwardFamily family =
-      backward_family_for(p.dtype, std::max(forward.head_size(), forward.value_size()));
+      backward_family_for(p.dtype, std::max(forward.head_size(), forward.value_size()), gpu);
   const int64_t first_long = family.medium.entry != nullptr ? Tiling::kShort + 1 : kMaxGpuRows;
   if (family.medium.entry != nullptr &&
       std::max(queries.length_bound * forward.group(), keys.length_bound) >= first_long) {

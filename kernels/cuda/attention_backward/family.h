@@ -15,6 +15,8 @@ struct BackwardFamily {
   BackwardKernel small;
   // Absent where the shared memory holds nothing larger than the small tile.
   BackwardKernel medium = {};
+  // The same with fewer rows to a step, for GPUs with little shared memory.
+  BackwardKernel lean_medium = {};
 };
 
 // In order of size. Each has a source file of its own, to be compiled side by side.

@@ -18,7 +18,8 @@ BackwardFamilies sixteen_bit_backward_kernels() {
   // Head size, warps, rows walked per step, blocks per multiprocessor.
   return {{
       {32, backward_instance<T, 32, 1, 16, 16>(), backward_instance<T, 32, 4, 64, 3>()},
-      {64, backward_instance<T, 64, 1, 16, 12>(), backward_instance<T, 64, 4, 64, 2>()},
+      {64, backward_instance<T, 64, 1, 16, 12>(), backward_instance<T, 64, 4, 64, 2>(),
+       backward_instance<T, 64, 4, 32, 2>()},
       {128, backward_instance<T, 128, 1, 16, 6>(), backward_instance<T, 128, 4, 32, 2>()},
       {256, backward_instance<T, 256, 1, 16, 3>(), backward_instance<T, 256, 4, 16, 1>()},
   }};

@@ -7,6 +7,14 @@ using namespace jagged::emulator;
 
 namespace {
 
+struct Chip {
+  int major;
+  int minor;
+  int shared_kib;
+};
+// An H100 and an A10.
+constexpr Chip kChips[kDevices] = {{9, 0, 228}, {8, 6, 100}};
+
 thread_local int thread_device = 0;
 
 bool exists(int device) { return device >= 0 && device < kDevices; }
@@ -40,10 +48,12 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) {
   return fallible_call([&] {
     if (!exists(device)) return cudaErrorInvalidDevice;
+    const Chip& chip = kChips[device];
     switch (attr) {
       case cudaDevAttrMultiProcessorCount: *value = kMultiprocessors; break;
-      case cudaDevAttrComputeCapabilityMajor: *value = 9; break;
-      case cudaDevAttrComputeCapabilityMinor: *value = 0; break;
+      case cudaDevAttrComputeCapabilityMajor: *value = chip.major; break;
+      case cudaDevAttrComputeCapabilityMinor: *value = chip.minor; break;
+      case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = chip.shared_kib << 10; break;
       case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = kMaxSharedBytes; break;
       default: return cudaErrorNotSupported;
     }
