@@ -9,6 +9,7 @@ option(JAGGED_BUILD_PYTHON "Build the Python module" OFF)
 option(JAGGED_INSTALL "Add the rules that install and package the C++ library" ${PROJECT_IS_TOP_LEVEL})
 option(JAGGED_SOURCE_LINES "Show source lines in traces; compiles code that links the library with -g1" ON)
 set(JAGGED_CUDA AUTO CACHE STRING "ON, OFF, AUTO (on if nvcc is found), or EMULATED for the tests")
+option(JAGGED_CUBLAS "With CUDA, use cuBLAS; without it, a GPU refuses dense products" ON)
 set(JAGGED_OMITTED_SIMD 0 CACHE STRING "Highway targets not to compile, such as HWY_AVX3|HWY_SSE4")
 
 set(CMAKE_CXX_EXTENSIONS OFF)

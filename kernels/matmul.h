@@ -74,12 +74,12 @@ struct MatmulArgs {
   int batch_rank = 0;
   std::array<BatchDim, kMaxRank> batch = {};
 
-  int64_t count() const {
+  constexpr int64_t count() const {
     int64_t count = 1;
     for (int dim = 0; dim < batch_rank; ++dim) count *= batch[dim].size;
     return count;
   }
-  Product product(int64_t index) const {
+  constexpr Product product(int64_t index) const {
     Product product = first;
     product.out = first.out.moved_by(index * first.rows * first.columns);
     for (int dim = batch_rank - 1; dim >= 0; index /= batch[dim--].size) {

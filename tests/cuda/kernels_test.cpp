@@ -1,8 +1,6 @@
-// Every kernel once, on exactly sized memory. This suite is small enough for compute-sanitizer.
+#include "tests/cuda/kernels.h"
 
 #include "tests/support/attention.h"
-#include "tests/support/backends.h"
-#include "tests/support/gpu.h"
 #ifdef JAGGED_EMULATED
 #include "tests/emulator/emulator.h"
 #endif
@@ -10,10 +8,6 @@
 namespace jagged::test {
 namespace {
 
-class CudaKernels : public BackendTest {
- protected:
-  void SetUp() override { start(GetParam(), exact_gpu_allocator); }
-};
 INSTANTIATE_TEST_SUITE_P(, CudaKernels, testing::ValuesIn(with_hopper(cuda_backends())),
                          [](const auto& test) { return test.param.name; });
 

@@ -1,3 +1,5 @@
+#include <cstdlib>
+
 #include "tests/cuda/graph.h"
 #include "tests/support/backends.h"
 #include "tests/support/tensors.h"
@@ -26,6 +28,34 @@ TEST_F(CudaLinear, ProductsReplayForOtherLengthsAndValues) {
     graph.replay();
     EXPECT_EQ(floats(result), floats(layers(now)));
   }
+}
+
+// In a process of its own, where cuBLAS has yet to start.
+TEST_F(CudaLinear, TheFirstProductMayBeCaptured) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto replays = [] {
+    const Tensor x = counting({2, 2});
+    Tensor y;
+    const Graph graph([&] { y = linear(x, x); });
+    graph.replay();
+    return floats(y) == Floats{5, 11, 11, 25};
+  };
+  EXPECT_EXIT(std::_Exit(replays() ? 0 : 1), testing::ExitedWithCode(0), "");
+}
+
+TEST_F(CudaLinear, AnActivationOfManyRowsTakesNoScratchMemory) {
+  const Tensor x = zeros({130, 40}, DType::bfloat16);
+  const Tensor weight = zeros({136, 40}, DType::bfloat16);
+  context_->reset_counters();
+  const int64_t before = context_->counters().bytes_in_use;
+  linear(x, weight, {}, {Activation::gelu});
+  // Less than the float32 sums alone would take.
+  EXPECT_LT(context_->counters().peak_bytes_in_use - before, 130 * 136 * 4);
+}
+
+TEST_F(CudaLinear, ABatchOfMoreMatricesThanOneCallTakesIsCovered) {
+  const Tensor x = counting({70000, 1, 1});
+  EXPECT_TRUE(floats(matmul(x, x)) == floats(x * x));
 }
 
 TEST_F(CudaLinear, OffsetsPastTheValuesAreReported) {

@@ -17,10 +17,11 @@ std::optional<std::string> why_no_gpu() {
 
 #ifdef JAGGED_WITH_CUDA
 
-std::shared_ptr<CUstream_st> make_stream(Device device) {
+std::shared_ptr<CUstream_st> make_stream(Device device, bool is_blocking) {
   const cuda::DeviceScope scope(device.index());
   cudaStream_t stream = nullptr;
-  cuda::check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  const unsigned flags = is_blocking ? cudaStreamDefault : cudaStreamNonBlocking;
+  cuda::check(cudaStreamCreateWithFlags(&stream, flags), "create a stream");
   return {stream, cudaStreamDestroy};
 }
 
@@ -28,7 +29,9 @@ std::shared_ptr<Allocator> exact_gpu_allocator() { return cuda::device_allocator
 
 #else
 
-std::shared_ptr<CUstream_st> make_stream(Device /*device*/) { throw DeviceError(*why_no_gpu()); }
+std::shared_ptr<CUstream_st> make_stream(Device /*device*/, bool /*is_blocking*/) {
+  throw DeviceError(*why_no_gpu());
+}
 
 std::shared_ptr<Allocator> exact_gpu_allocator() { throw DeviceError(*why_no_gpu()); }
 

@@ -11,8 +11,8 @@ namespace jagged::test {
 
 std::optional<std::string> why_no_gpu();
 
-// A stream that does not wait for the default one.
-std::shared_ptr<CUstream_st> make_stream(Device device);
+// Unless it is blocking, it does not wait for the default stream.
+std::shared_ptr<CUstream_st> make_stream(Device device, bool is_blocking = false);
 
 // Takes each block from CUDA at its exact size, so that a read past it is caught.
 std::shared_ptr<Allocator> exact_gpu_allocator();

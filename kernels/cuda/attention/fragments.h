@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/cuda/attention/shared_tile.h"
 #include "kernels/cuda/attention/task.h"
+#include "kernels/cuda/shared_tile.h"
 
 // A block's share of a tile, and how its matrices are spread over the threads' registers.
 namespace jagged::kernels::cuda {

@@ -1,9 +1,11 @@
 #include "kernels/cuda/matmul/cublas.h"
 
+#include <algorithm>
+#include <bit>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
-#include <vector>
 
 #include "jagged/error.h"
 #include "kernels/cuda/beside_captures.h"
@@ -12,20 +14,32 @@
 namespace jagged::kernels::cuda {
 namespace {
 
-// At cuBLAS's request. Scratch memory promises less.
-constexpr int64_t kWorkspaceAlignment = 256;
+// What cuBLAS asks of a workspace, and the most that it can use of an operand.
+constexpr uint32_t kFullAlignment = 256;
+
+// Some of cuBLAS's kernels make these a dimension of their grid, which cannot pass 65,535.
+constexpr int64_t kMostProductsPerCall = 65535;
+constexpr int64_t kMostRowsPerCall = 1 << 20;
 
 // The sizes that cuBLAS recommends: more from Hopper on.
 int64_t workspace_bytes(const Gpu& gpu) { return int64_t{gpu.capability >= 9 ? 32 : 4} << 20; }
 
 struct Functions {
-  decltype(&cublasCreate_v2) create = JAGGED_CUBLAS_FUNCTION(cublasCreate_v2);
-  decltype(&cublasSetMathMode) set_math_mode = JAGGED_CUBLAS_FUNCTION(cublasSetMathMode);
-  decltype(&cublasSetStream_v2) set_stream = JAGGED_CUBLAS_FUNCTION(cublasSetStream_v2);
-  decltype(&cublasSetWorkspace_v2) set_workspace = JAGGED_CUBLAS_FUNCTION(cublasSetWorkspace_v2);
-  decltype(&cublasGemmStridedBatchedEx_64) gemm =
-      JAGGED_CUBLAS_FUNCTION(cublasGemmStridedBatchedEx_64);
-  decltype(&cublasGetStatusString) status_string = JAGGED_CUBLAS_FUNCTION(cublasGetStatusString);
+#define JAGGED_FIND(member, name) decltype(&name) member = JAGGED_CUBLAS_FUNCTION(name)
+  JAGGED_FIND(create, cublasLtCreate);
+  JAGGED_FIND(status_string, cublasLtGetStatusString);
+  JAGGED_FIND(create_layout, cublasLtMatrixLayoutCreate);
+  JAGGED_FIND(set_layout, cublasLtMatrixLayoutSetAttribute);
+  JAGGED_FIND(destroy_layout, cublasLtMatrixLayoutDestroy);
+  JAGGED_FIND(create_operation, cublasLtMatmulDescCreate);
+  JAGGED_FIND(set_operation, cublasLtMatmulDescSetAttribute);
+  JAGGED_FIND(destroy_operation, cublasLtMatmulDescDestroy);
+  JAGGED_FIND(create_preference, cublasLtMatmulPreferenceCreate);
+  JAGGED_FIND(set_preference, cublasLtMatmulPreferenceSetAttribute);
+  JAGGED_FIND(destroy_preference, cublasLtMatmulPreferenceDestroy);
+  JAGGED_FIND(choose_algorithm, cublasLtMatmulAlgoGetHeuristic);
+  JAGGED_FIND(matmul, cublasLtMatmul);
+#undef JAGGED_FIND
 };
 
 const Functions& cublas() {
@@ -34,7 +48,7 @@ const Functions& cublas() {
 }
 
 // `action` completes "cannot ...".
-void check(cublasStatus_t status, const char* action) {
+void check(cublasStatus_t status, const char* action = "describe a product to cuBLAS") {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   const std::string message =
       std::string("cannot ") + action + ": " + cublas().status_string(status);
@@ -42,56 +56,29 @@ void check(cublasStatus_t status, const char* action) {
   throw DeviceError(message);
 }
 
-// With its stream and workspace set for each use, a handle has nothing of one context's. They
-// pass from thread to thread, being slow to make, and are never destroyed, as that would wait for
-// the device.
-class Handles {
- public:
-  std::shared_ptr<cublasContext> borrow(int device) {
-    return {take(device), [this, device](cublasHandle_t handle) {
-              const std::lock_guard lock(mutex_);
-              gpus_[device].idle.push_back(handle);
-            }};
-  }
-
- private:
-  struct OnGpu {
-    // Has room for all, so that giving one back cannot fail.
-    std::vector<cublasHandle_t> idle;
-    size_t made = 0;
-  };
-
-  cublasHandle_t take(int device) {
-    cublasHandle_t handle = nullptr;
-    {
-      const std::lock_guard lock(mutex_);
-      OnGpu& gpu = gpus_[device];
-      if (!gpu.idle.empty()) {
-        handle = gpu.idle.back();
-        gpu.idle.pop_back();
-        return handle;
-      }
-      gpu.idle.reserve(++gpu.made);
-    }
-    const BesideCaptures beside;
-    check(cublas().create(&handle), "start cuBLAS");
-    return handle;
-  }
-
-  std::mutex mutex_;
-  std::map<int, OnGpu> gpus_;
-};
-
-Handles& handles() {
-  static auto* const all = new Handles;
-  return *all;
+// Threads may share a handle. None is destroyed, as that would wait for the device.
+cublasLtHandle_t handle_of(const Gpu& gpu) {
+  static std::mutex mutex;
+  static auto* const handles = new std::map<int, cublasLtHandle_t>;
+  const std::lock_guard lock(mutex);
+  cublasLtHandle_t& handle = (*handles)[gpu.index];
+  if (handle == nullptr) check(cublas().create(&handle), "start cuBLAS");
+  return handle;
 }
 
-// A thread keeps its handle, so that a product before a capture leaves none to be made during it.
-std::shared_ptr<cublasContext> own_handle(int device) {
-  thread_local std::map<int, std::shared_ptr<cublasContext>> own;
-  if (!own[device]) own[device] = handles().borrow(device);
-  return own[device];
+template <class T>
+using Descriptor = std::unique_ptr<T, cublasStatus_t (*)(T*)>;
+
+template <class T, class Create, class... Arguments>
+Descriptor<T> describe(Create create, cublasStatus_t (*destroy)(T*), Arguments... arguments) {
+  T* created = nullptr;
+  check(create(&created, arguments...));
+  return {created, destroy};
+}
+
+template <class Set, class T, class Attribute, class Value>
+void set(Set setter, const Descriptor<T>& descriptor, Attribute attribute, const Value& value) {
+  check(setter(descriptor.get(), attribute, &value, sizeof(Value)));
 }
 
 cudaDataType type_of(DType dtype) {
@@ -99,59 +86,113 @@ cudaDataType type_of(DType dtype) {
   return dtype == DType::float16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
-// From one line to the next, if each is contiguous and they do not overlap; or else 0.
-int64_t pitch(int64_t lines, int64_t line_stride, int64_t length, int64_t stride) {
-  if (length > 1 && stride != 1) return 0;
-  if (lines == 1) return length;
-  return line_stride >= length ? line_stride : 0;
-}
-
-// How cuBLAS, which is column-major, reads the transpose of a matrix.
-struct Layout {
-  Layout(const Matrix& x, int64_t rows, int64_t columns)
-      : leading(pitch(rows, x.row_stride, columns, x.column_stride)) {
-    if (leading > 0) return;
-    operation = CUBLAS_OP_T;
-    leading = pitch(columns, x.column_stride, rows, x.row_stride);
+// How cuBLAS, which is column-major, reads the transposes of a series of matrices.
+class Layout {
+ public:
+  Layout(const Matrix& x, int64_t rows, int64_t columns, int64_t count, int64_t step)
+      : operation(pitch_of(x, rows, columns) > 0 ? CUBLAS_OP_N : CUBLAS_OP_T),
+        descriptor(operation == CUBLAS_OP_N ? by_rows(x, rows, columns)
+                                            : by_rows(x.transposed(), columns, rows)),
+        alignment(1U << std::countr_zero(reinterpret_cast<uintptr_t>(x.data) | kFullAlignment |
+                                         (count > 1 ? step * element_size(x.dtype) : 0))) {
+    if (count == 1) return;
+    set(cublas().set_layout, descriptor, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+        static_cast<int32_t>(count));
+    set(cublas().set_layout, descriptor, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, step);
   }
 
-  cublasOperation_t operation = CUBLAS_OP_N;
-  int64_t leading;
+  const cublasOperation_t operation;
+  const Descriptor<cublasLtMatrixLayoutOpaque_t> descriptor;
+  const uint32_t alignment;
+
+ private:
+  static Descriptor<cublasLtMatrixLayoutOpaque_t> by_rows(const Matrix& x, int64_t rows,
+                                                          int64_t columns) {
+    return describe(cublas().create_layout, cublas().destroy_layout, type_of(x.dtype), columns,
+                    rows, pitch_of(x, rows, columns));
+  }
 };
+
+cublasLtEpilogue_t code_of(const Epilogue& epilogue) {
+  if (epilogue.activation) {
+    return epilogue.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  }
+  return epilogue.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+// In column-major terms out' = b' x a', so cuBLAS's A is our b.
+bool call_cublas(const ProductSeries& series, void* workspace, uint64_t bytes, const Gpu& gpu) {
+  const auto& [rows, depth, columns, a, b, out] = series.first;
+  const Layout left(b, depth, columns, series.count, series.b_step);
+  const Layout right(a, rows, depth, series.count, series.a_step);
+  const Layout result(out, rows, columns, series.count, series.out_step);
+
+  // This compute type has no TF32.
+  const auto operation = describe(cublas().create_operation, cublas().destroy_operation,
+                                  CUBLAS_COMPUTE_32F, CUDA_R_32F);
+  const auto state = [&](auto attribute, const auto& value) {
+    set(cublas().set_operation, operation, attribute, value);
+  };
+  state(CUBLASLT_MATMUL_DESC_TRANSA, left.operation);
+  state(CUBLASLT_MATMUL_DESC_TRANSB, right.operation);
+  state(CUBLASLT_MATMUL_DESC_EPILOGUE, code_of(series.epilogue));
+  if (series.epilogue.bias) state(CUBLASLT_MATMUL_DESC_BIAS_POINTER, series.epilogue.bias->data);
+
+  const auto preference = describe(cublas().create_preference, cublas().destroy_preference);
+  const auto prefer = [&](auto attribute, const auto& value) {
+    set(cublas().set_preference, preference, attribute, value);
+  };
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, bytes);
+  // Partial sums stay in float32 too.
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+         uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, left.alignment);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, right.alignment);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result.alignment);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result.alignment);
+
+  // cuBLAS keeps its own cache of these choices.
+  cublasLtHandle_t handle = handle_of(gpu);
+  cublasLtMatmulHeuristicResult_t choice = {};
+  int found = 0;
+  const cublasStatus_t status = cublas().choose_algorithm(
+      handle, operation.get(), left.descriptor.get(), right.descriptor.get(),
+      result.descriptor.get(), result.descriptor.get(), preference.get(), 1, &choice, &found);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "choose one of cuBLAS's kernels");
+  if (found == 0) return false;
+
+  const float alpha = 1;
+  const float beta = 0;
+  check(cublas().matmul(handle, operation.get(), &alpha, b.data, left.descriptor.get(), a.data,
+                        right.descriptor.get(), &beta, out.data, result.descriptor.get(), out.data,
+                        result.descriptor.get(), &choice.algo, workspace, bytes, gpu.stream),
+        "multiply with cuBLAS");
+  return true;
+}
 
 }  // namespace
 
-bool suits_cublas(const Matrix& x, int64_t rows, int64_t columns) {
-  return Layout(x, rows, columns).leading > 0;
-}
-
-Cublas::Cublas(Resources& resources)
-    : workspace_(resources, workspace_bytes(resources.gpu())),
-      handle_(own_handle(resources.gpu().index)) {
-  // Partial sums stay in float32 too. The default mode, which this keeps, has no TF32.
-  check(cublas().set_math_mode(handle_.get(), CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
-        "set cuBLAS's precision");
-  // This forgets the workspace, so it comes first.
-  check(cublas().set_stream(handle_.get(), resources.gpu().stream), "give cuBLAS the stream");
-  void* start = workspace_.data();
-  size_t bytes = workspace_bytes(resources.gpu());
-  std::align(kWorkspaceAlignment, 1, start, bytes);
-  check(cublas().set_workspace(handle_.get(), start, bytes), "give cuBLAS a workspace");
-}
-
-void Cublas::multiply(const ProductSeries& series) const {
-  const auto& [rows, depth, columns, a, b, out] = series.first;
-  const Layout a_layout(a, rows, depth);
-  const Layout b_layout(b, depth, columns);
-  const float alpha = 1;
-  const float beta = series.adds_to_out ? 1 : 0;
-  // In column-major terms, out' = b' x a'.
-  check(cublas().gemm(handle_.get(), b_layout.operation, a_layout.operation, columns, rows, depth,
-                      &alpha, b.data, type_of(b.dtype), b_layout.leading, series.b_step, a.data,
-                      type_of(a.dtype), a_layout.leading, series.a_step, &beta, out.data,
-                      type_of(out.dtype), columns, series.out_step, series.count,
-                      CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
-        "multiply with cuBLAS");
+bool multiply_with_cublas(const ProductSeries& series, Resources& resources) {
+  const Gpu& gpu = resources.gpu();
+  const Scratch scratch(resources, workspace_bytes(gpu) + kFullAlignment);
+  void* workspace = scratch.data();
+  size_t room = workspace_bytes(gpu) + kFullAlignment;
+  std::align(kFullAlignment, workspace_bytes(gpu), workspace, room);
+  // cuBLAS allocates when it starts, and may when it loads a kernel.
+  const BesideCaptures beside;
+  const Product& all = series.first;
+  for (int64_t first = 0; first < series.count; first += kMostProductsPerCall) {
+    for (int64_t row = 0; row < all.rows; row += kMostRowsPerCall) {
+      ProductSeries part = series;
+      part.count = std::min(series.count - first, kMostProductsPerCall);
+      part.first.rows = std::min(all.rows - row, kMostRowsPerCall);
+      part.first.a = all.a.moved_by(first * series.a_step + row * all.a.row_stride);
+      part.first.b = all.b.moved_by(first * series.b_step);
+      part.first.out = all.out.moved_by(first * series.out_step + row * all.out.row_stride);
+      if (!call_cublas(part, workspace, workspace_bytes(gpu), gpu)) return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace jagged::kernels::cuda

@@ -1,17 +1,39 @@
 #include "kernels/cuda/matmul/epilogue.h"
 
-#include "kernels/cuda/element.h"
-#include "kernels/cuda/grid.h"
+#include "kernels/cuda/matmul/half_tile.h"
 
 namespace jagged::kernels::cuda {
 namespace {
 
+class GpuEpilogue {
+ public:
+  GpuEpilogue() = default;
+  explicit GpuEpilogue(const Epilogue& epilogue)
+      : bias_(epilogue.bias.value_or(Matrix{})),
+        activates_(epilogue.activation.has_value()),
+        activation_(epilogue.activation.value_or(Function::relu)) {}
+
+  JAGGED_DEVICE float bias_of(int64_t column) const {
+    if (bias_.data == nullptr) return 0;
+    return load_float(bias_.moved_by(column * bias_.column_stride).data, bias_.dtype);
+  }
+  JAGGED_DEVICE float activate(float sum) const {
+    return activates_ ? evaluate(activation_, sum) : sum;
+  }
+
+ private:
+  Matrix bias_;
+  bool activates_ = false;
+  Function activation_ = Function::relu;
+};
+
+template <class T>
+using LinearTile = HalfTile<T, 128, Adjacent::terms, Adjacent::terms>;
+using FusedProducts = TiledProducts<MatmulArgs, GpuEpilogue>;
+
 struct Finish {
   const float* sums;
-  // Its data may be null.
-  Matrix bias;
-  bool activates;
-  Function activation;
+  GpuEpilogue epilogue;
   Matrix out;
   int64_t columns;
   int64_t elements;
@@ -39,11 +61,7 @@ void finish_kernel(JAGGED_PARAMETER Finish job) {
     JAGGED_UNROLL
     for (int i = 0; i < kCount; ++i) {
       float& value = values.elements[i];
-      if (job.bias.data != nullptr) {
-        value += load_float(job.bias.moved_by((column + i) * job.bias.column_stride).data,
-                            job.bias.dtype);
-      }
-      if (job.activates) value = evaluate(job.activation, value);
+      value = job.epilogue.activate(value + job.epilogue.bias_of(column + i));
     }
     std::byte* to = job.out.moved_by(first).data;
     if (job.out.dtype == DType::float32) {
@@ -62,16 +80,24 @@ void finish_kernel(JAGGED_PARAMETER Finish job) {
 
 void finish_sums(const float* sums, const Epilogue& epilogue, const Matrix& out, int64_t rows,
                  int64_t columns, const Gpu& gpu) {
-  const Finish job{sums,
-                   epilogue.bias.value_or(Matrix{}),
-                   epilogue.activation.has_value(),
-                   epilogue.activation.value_or(Function::relu),
-                   out,
-                   columns,
-                   rows * columns};
+  const Finish job{sums, GpuEpilogue(epilogue), out, columns, rows * columns};
   // Results and scratch memory are aligned.
   if (columns % 4 == 0) return launch_loop(finish_kernel<4>, job.elements / 4, gpu, job);
   launch_loop(finish_kernel<1>, job.elements, gpu, job);
+}
+
+bool suits_fusing(const MatmulArgs& args, const Gpu& gpu) {
+  const auto& [rows, depth, columns, a, b, out] = args.first;
+  using Tile = LinearTile<Float16>;
+  return out.dtype != DType::float32 && is_in_chunks(a, depth, out.dtype) &&
+         is_in_chunks(b.transposed(), depth, out.dtype) && rows > Tile::kRows / 2 &&
+         FusedProducts{args, columns}.tiles<Tile>() >= gpu.multiprocessors;
+}
+
+void multiply_and_finish(const MatmulArgs& args, const Gpu& gpu) {
+  const FusedProducts job{args, args.first.columns, {}, GpuEpilogue(args.epilogue)};
+  if (args.first.out.dtype == DType::float16) return launch_products<LinearTile<Float16>>(job, gpu);
+  launch_products<LinearTile<BFloat16>>(job, gpu);
 }
 
 }  // namespace jagged::kernels::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cublas_v2.h>
+#include <cublasLt.h>
 #include <dlfcn.h>
 
 #include <string>
@@ -13,7 +13,7 @@ namespace jagged::kernels::cuda {
 // Linking would map over 500 MB into every process, and require them of one that never uses a GPU.
 // It would also load our copy ahead of PyTorch's, which needs its own; this way we share that one.
 inline void* find_in_cublas(const char* name) {
-  static const std::string file = "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR);
+  static const std::string file = "libcublasLt.so." + std::to_string(CUBLAS_VER_MAJOR);
   void* library = dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
   void* function = library != nullptr ? dlsym(library, name) : nullptr;
   if (function == nullptr) {

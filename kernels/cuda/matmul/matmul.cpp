@@ -1,10 +1,12 @@
-// Dense products, by cuBLAS.
+// Dense products: by cuBLAS, unless it lacks their epilogue.
 
 #include "kernels/matmul.h"
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
+#include "jagged/error.h"
 #include "kernels/copy.h"
 #include "kernels/cuda/matmul/cublas.h"
 #include "kernels/cuda/matmul/epilogue.h"
@@ -44,17 +46,9 @@ void make_readable(MatmulArgs& args, Matrix& operand, BatchStride stride, int64_
   copy({from, to}, resources);
 }
 
-// One call covers the longest batch dimension, and is repeated over any others.
-void multiply(MatmulArgs args, const Matrix& sums, bool adds_to_sums, Resources& resources) {
-  Product& first = args.first;
-  std::optional<Scratch> a_copy;
-  std::optional<Scratch> b_copy;
-  make_readable(args, first.a, &MatmulArgs::BatchDim::a_stride, first.rows, first.depth, a_copy,
-                resources);
-  make_readable(args, first.b, &MatmulArgs::BatchDim::b_stride, first.depth, first.columns, b_copy,
-                resources);
-  first.out = sums;
-
+// One call covers the longest batch dimension, and is repeated over any others. False if cuBLAS has
+// no kernel for it.
+bool try_cublas(const MatmulArgs& args, Resources& resources) {
   const auto end = args.batch.begin() + args.batch_rank;
   const auto longest =
       std::ranges::max_element(args.batch.begin(), end, {}, &MatmulArgs::BatchDim::size);
@@ -62,39 +56,56 @@ void multiply(MatmulArgs args, const Matrix& sums, bool adds_to_sums, Resources&
   int64_t inner = 1;
   for (auto dim = longest + 1; dim < end; ++dim) inner *= dim->size;
 
-  const Cublas cublas(resources);
   for (int64_t call = 0; call < args.count() / along.size; ++call) {
-    cublas.multiply({.first = args.product(call / inner * inner * along.size + call % inner),
-                     .count = along.size,
-                     .a_step = along.a_stride,
-                     .b_step = along.b_stride,
-                     .out_step = inner * first.rows * first.columns,
-                     .adds_to_out = adds_to_sums});
+    const ProductSeries series{
+        .first = args.product(call / inner * inner * along.size + call % inner),
+        .epilogue = args.epilogue,
+        .count = along.size,
+        .a_step = along.a_stride,
+        .b_step = along.b_stride,
+        .out_step = inner * args.first.rows * args.first.columns};
+    if (!multiply_with_cublas(series, resources)) return false;
   }
+  return true;
+}
+
+// The sums wait for the epilogue in float32, so that a result is rounded only once.
+void multiply_then_finish(MatmulArgs args, Resources& resources) {
+  const Matrix out = args.first.out;
+  const int64_t rows = args.count() * args.first.rows;
+  const int64_t columns = args.first.columns;
+  const bool in_place = out.dtype == DType::float32;
+  const Scratch wide(resources, in_place ? 0 : rows * columns * int64_t{sizeof(float)});
+  args.first.out = {in_place ? out.data : wide.data(), DType::float32, columns, 1};
+
+  // In float32 this is the product that has no activation, so that fusing one changes no bit.
+  Epilogue rest = std::exchange(args.epilogue, {.bias = args.epilogue.bias});
+  if (in_place && suits_cublas(args.epilogue, out.dtype) && try_cublas(args, resources)) {
+    rest.bias.reset();
+  } else {
+    args.epilogue = {};
+    if (!try_cublas(args, resources)) throw DeviceError("cuBLAS has no kernel for this product");
+  }
+  finish_sums(reinterpret_cast<const float*>(args.first.out.data), rest, out, rows, columns,
+              resources.gpu());
 }
 
 }  // namespace
 
-void matmul(const MatmulArgs& args, Resources& resources) {
-  const auto& [bias, activation] = args.epilogue;
-  const Matrix& out = args.first.out;
-  const int64_t rows = args.count() * args.first.rows;
-  const int64_t columns = args.first.columns;
-  const auto finish = [&](const std::byte* sums) {
-    finish_sums(reinterpret_cast<const float*>(sums), args.epilogue, out, rows, columns,
-                resources.gpu());
-  };
-  if (args.first.depth == 0) return finish(nullptr);
-  if (!activation && (!bias || bias->dtype == out.dtype)) {
-    if (bias) finish(nullptr);
-    return multiply(args, out, bias.has_value(), resources);
-  }
-  // The sums wait for the epilogue in float32, so that a result is rounded only once.
-  const bool in_place = out.dtype == DType::float32;
-  const Scratch wide(resources, in_place ? 0 : rows * columns * int64_t{sizeof(float)});
-  const Matrix sums = {in_place ? out.data : wide.data(), DType::float32, columns, 1};
-  multiply(args, sums, false, resources);
-  finish(sums.data);
+void matmul(const MatmulArgs& given, Resources& resources) {
+  MatmulArgs args = given;
+  auto& [rows, depth, columns, a, b, out] = args.first;
+  const Gpu& gpu = resources.gpu();
+  if (depth == 0)
+    return finish_sums(nullptr, args.epilogue, out, args.count() * rows, columns, gpu);
+  std::optional<Scratch> a_copy;
+  std::optional<Scratch> b_copy;
+  make_readable(args, a, &MatmulArgs::BatchDim::a_stride, rows, depth, a_copy, resources);
+  make_readable(args, b, &MatmulArgs::BatchDim::b_stride, depth, columns, b_copy, resources);
+
+  if (suits_cublas(args.epilogue, out.dtype) && try_cublas(args, resources)) return;
+  if (suits_fusing(args, gpu)) return multiply_and_finish(args, gpu);
+  multiply_then_finish(args, resources);
 }
 
 }  // namespace jagged::kernels::cuda

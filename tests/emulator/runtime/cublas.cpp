@@ -1,11 +1,13 @@
-// Stands in for the calls of cuBLAS that the library makes, with their documented meaning. It
-// refuses what would let cuBLAS allocate, or sum in less than float32.
+// Stands in for the calls of cuBLASLt that the library makes, with their documented meaning. It
+// refuses what would let cuBLAS sum in less than float32, or choose a kernel that misreads memory.
 
-#include <cublas_v2.h>
+#include <cublasLt.h>
 
 #include <Eigen/Core>
-#include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <map>
+#include <numbers>
 #include <vector>
 
 #include "tests/emulator/pages.h"
@@ -17,12 +19,8 @@
 
 using namespace jagged::emulator;
 
-struct cublasContext {
+struct cublasLtContext {
   int device = 0;
-  cudaStream_t stream = nullptr;
-  cublasMath_t mode = CUBLAS_DEFAULT_MATH;
-  std::byte* workspace = nullptr;
-  size_t workspace_bytes = 0;
 };
 
 namespace {
@@ -35,21 +33,67 @@ auto visit_type(cudaDataType type, const Function& function) {
   return type == CUDA_R_16BF ? function(Eigen::bfloat16()) : function(0.0F);
 }
 
+// What is behind each kind of descriptor: its attributes, which start at their defaults.
+class Attributes {
+ public:
+  template <class Handle>
+  static Attributes& of(Handle* handle) {
+    return *reinterpret_cast<Attributes*>(handle);
+  }
+  template <class Handle>
+  static Attributes& create(Handle** handle) {
+    *handle = reinterpret_cast<Handle*>(new Attributes);
+    return of(*handle);
+  }
+  template <class Handle>
+  static cublasStatus_t destroy(Handle* handle) {
+    delete &of(handle);
+    return CUBLAS_STATUS_SUCCESS;
+  }
+
+  template <class T>
+  Attributes& declare(int attribute, T value) {
+    values_[attribute].resize(sizeof(T));
+    set(attribute, &value, sizeof(T));
+    return *this;
+  }
+  cublasStatus_t set(int attribute, const void* value, size_t bytes) {
+    const auto found = values_.find(attribute);
+    if (found == values_.end()) return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (found->second.size() != bytes) return CUBLAS_STATUS_INVALID_VALUE;
+    std::memcpy(found->second.data(), value, bytes);
+    return CUBLAS_STATUS_SUCCESS;
+  }
+  template <class T>
+  T get(int attribute) const {
+    T value;
+    std::memcpy(&value, values_.at(attribute).data(), sizeof(T));
+    return value;
+  }
+
+ private:
+  std::map<int, std::vector<std::byte>> values_;
+};
+
 // A batch of column-major matrices, each `rows` by `columns` once `operation` is applied.
 struct Matrices {
-  const void* data;
-  cudaDataType type;
-  cublasOperation_t operation;
-  int64_t rows;
-  int64_t columns;
-  int64_t leading;
-  int64_t stride;
+  Matrices(const void* start, cublasLtMatrixLayout_t layout, cublasOperation_t how = CUBLAS_OP_N)
+      : data(start), operation(how) {
+    const Attributes& all = Attributes::of(layout);
+    type = all.get<cudaDataType>(CUBLASLT_MATRIX_LAYOUT_TYPE);
+    rows = all.get<int64_t>(CUBLASLT_MATRIX_LAYOUT_ROWS);
+    columns = all.get<int64_t>(CUBLASLT_MATRIX_LAYOUT_COLS);
+    leading = all.get<int64_t>(CUBLASLT_MATRIX_LAYOUT_LD);
+    count = all.get<int32_t>(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT);
+    stride = all.get<int64_t>(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET);
+    if (operation != CUBLAS_OP_N) std::swap(rows, columns);
+  }
 
   int64_t index(int64_t batch, int64_t row, int64_t column) const {
     return batch * stride +
            (operation == CUBLAS_OP_N ? column * leading + row : row * leading + column);
   }
-  double get(int64_t batch, int64_t row, int64_t column) const {
+  float get(int64_t batch, int64_t row, int64_t column) const {
     return visit_type(type, [&]<class T>(T) {
       return static_cast<float>(static_cast<const T*>(data)[index(batch, row, column)]);
     });
@@ -60,35 +104,60 @@ struct Matrices {
           T(static_cast<float>(value));
     });
   }
-  bool is_valid(int64_t count) const {
+  // `alignment` is what the caller promised when the kernel was chosen.
+  bool is_valid(uint64_t alignment) const {
     const size_t size = visit_type(type, [](auto element) { return sizeof(element); });
-    return rows > 0 && columns > 0 && stride >= 0 &&
+    return rows > 0 && columns > 0 && count > 0 && stride >= 0 &&
            leading >= (operation == CUBLAS_OP_N ? rows : columns) &&
+           (reinterpret_cast<uintptr_t>(data) | stride * size) % alignment == 0 &&
            classify(data, (index(count - 1, rows - 1, columns - 1) + 1) * size) == Memory::device;
   }
+
+  const void* data;
+  cublasOperation_t operation;
+  cudaDataType type;
+  int64_t rows;
+  int64_t columns;
+  int64_t leading;
+  int64_t count;
+  int64_t stride;
 };
 
-void multiply(double alpha, const Matrices& a, const Matrices& b, double beta, const Matrices& c,
-              int64_t batch) {
+// The result's first column, if it lay at `data`.
+Matrices bias_for(Matrices result, const void* data) {
+  result.data = data;
+  result.columns = result.count = 1;
+  result.stride = 0;
+  return result;
+}
+
+double tanh_gelu(double x) {
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+void multiply(const Matrices& a, const Matrices& b, const Matrices& bias, int epilogue,
+              const Matrices& d, int64_t batch) {
   const int64_t depth = a.columns;
   std::vector<double> left(a.rows * depth);
   std::vector<double> right(depth);
   for (int64_t i = 0; i < a.rows * depth; ++i) left[i] = a.get(batch, i / depth, i % depth);
-  for (int64_t column = 0; column < c.columns; ++column) {
+  for (int64_t column = 0; column < d.columns; ++column) {
     for (int64_t k = 0; k < depth; ++k) right[k] = b.get(batch, k, column);
-    for (int64_t row = 0; row < c.rows; ++row) {
+    for (int64_t row = 0; row < d.rows; ++row) {
       double sum = 0;
       for (int64_t k = 0; k < depth; ++k) sum += left[row * depth + k] * right[k];
-      // With a beta of 0, C need not hold numbers.
-      c.set(batch, row, column, alpha * sum + (beta == 0 ? 0 : beta * c.get(batch, row, column)));
+      if ((epilogue & CUBLASLT_EPILOGUE_BIAS) != 0) sum += bias.get(0, row, 0);
+      if ((epilogue & CUBLASLT_EPILOGUE_RELU) != 0) sum = std::fmax(sum, 0);
+      if ((epilogue & CUBLASLT_EPILOGUE_GELU) != 0) sum = tanh_gelu(sum);
+      d.set(batch, row, column, sum);
     }
   }
 }
 
-cublasStatus_t on_handle(cublasHandle_t handle, const std::function<cudaError_t()>& body) {
+cublasStatus_t on_handle(cublasLtHandle_t handle, const std::function<cudaError_t()>& body) {
   const cudaError_t status = fallible_call([&] {
     const bool is_usable =
-        handles<cublasContext>().contains(handle) && handle->device == current_device();
+        handles<cublasLtContext>().contains(handle) && handle->device == current_device();
     return is_usable ? body() : cudaErrorInvalidValue;
   });
   if (status == cudaSuccess) return CUBLAS_STATUS_SUCCESS;
@@ -97,13 +166,17 @@ cublasStatus_t on_handle(cublasHandle_t handle, const std::function<cudaError_t(
                                          : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 
+// What an algorithm holds: the alignments of A, B, C and D, and the workspace's size.
+constexpr int kOperands = 4;
+constexpr int kWorkspaceField = kOperands;
+
 }  // namespace
 
-cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* lightHandle) {
   const cudaError_t status = fallible_call([&] {
     // The real one allocates.
     if (const cudaError_t error = check_unsafe_call()) return error;
-    *handle = handles<cublasContext>().add({current_device()});
+    *lightHandle = handles<cublasLtContext>().add({current_device()});
     return cudaSuccess;
   });
   if (status == cudaSuccess) return CUBLAS_STATUS_SUCCESS;
@@ -111,69 +184,133 @@ cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
   return CUBLAS_STATUS_NOT_INITIALIZED;
 }
 
-cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
-  return on_handle(handle, [&] {
-    handle->mode = mode;
-    return cudaSuccess;
-  });
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* matLayout, cudaDataType type,
+                                          uint64_t rows, uint64_t cols, int64_t ld) {
+  Attributes::create(matLayout)
+      .declare(CUBLASLT_MATRIX_LAYOUT_TYPE, type)
+      .declare(CUBLASLT_MATRIX_LAYOUT_ROWS, rows)
+      .declare(CUBLASLT_MATRIX_LAYOUT_COLS, cols)
+      .declare(CUBLASLT_MATRIX_LAYOUT_LD, ld)
+      .declare(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t{1})
+      .declare(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t{0});
+  return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t streamId) {
-  return on_handle(handle, [&] {
-    handle->stream = streamId;
-    handle->workspace = nullptr;
-    return cudaSuccess;
-  });
-}
-
-cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void* workspace,
-                                     size_t workspaceSizeInBytes) {
-  return on_handle(handle, [&] {
-    if (reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment != 0 ||
-        workspaceSizeInBytes < kWorkspaceAlignment ||
-        classify(workspace, workspaceSizeInBytes) != Memory::device) {
-      return cudaErrorInvalidValue;
-    }
-    handle->workspace = static_cast<std::byte*>(workspace);
-    handle->workspace_bytes = workspaceSizeInBytes;
-    return cudaSuccess;
-  });
-}
-
-cublasStatus_t cublasGemmStridedBatchedEx_64(
-    cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int64_t m, int64_t n,
-    int64_t k, const void* alpha, const void* A, cudaDataType Atype, int64_t lda, long long strideA,
-    const void* B, cudaDataType Btype, int64_t ldb, long long strideB, const void* beta, void* C,
-    cudaDataType Ctype, int64_t ldc, long long strideC, int64_t batchCount,
-    cublasComputeType_t computeType, cublasGemmAlgo_t /*algo*/) {
-  if (computeType != CUBLAS_COMPUTE_32F || Atype != Btype ||
-      (Ctype != Atype && Ctype != CUDA_R_32F)) {
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmulDesc,
+                                        cublasComputeType_t computeType, cudaDataType_t scaleType) {
+  if (computeType != CUBLAS_COMPUTE_32F || scaleType != CUDA_R_32F) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
-  const Matrices a{A, Atype, transa, m, k, lda, strideA};
-  const Matrices b{B, Btype, transb, k, n, ldb, strideB};
-  const Matrices c{C, Ctype, CUBLAS_OP_N, m, n, ldc, strideC};
-  return on_handle(handle, [&] {
-    const bool results_overlap = batchCount > 1 && strideC < ldc * n;
-    if (batchCount < 1 || !a.is_valid(batchCount) || !b.is_valid(batchCount) ||
-        !c.is_valid(batchCount) || results_overlap || handle->workspace == nullptr ||
-        handle->mode != CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) {
+  Attributes::create(matmulDesc)
+      .declare(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_N)
+      .declare(CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_N)
+      .declare(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_DEFAULT)
+      .declare<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, nullptr);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* pref) {
+  Attributes& all = Attributes::create(pref);
+  all.declare(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{0});
+  all.declare(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_MASK);
+  for (int i = 0; i < kOperands; ++i) {
+    all.declare(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i, uint32_t{256});
+  }
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t matLayout,
+                                                cublasLtMatrixLayoutAttribute_t attr,
+                                                const void* buf, size_t sizeInBytes) {
+  return Attributes::of(matLayout).set(attr, buf, sizeInBytes);
+}
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
+                                              cublasLtMatmulDescAttributes_t attr, const void* buf,
+                                              size_t sizeInBytes) {
+  return Attributes::of(matmulDesc).set(attr, buf, sizeInBytes);
+}
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t pref,
+                                                    cublasLtMatmulPreferenceAttributes_t attr,
+                                                    const void* buf, size_t sizeInBytes) {
+  return Attributes::of(pref).set(attr, buf, sizeInBytes);
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t matLayout) {
+  return Attributes::destroy(matLayout);
+}
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmulDesc) {
+  return Attributes::destroy(matmulDesc);
+}
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t pref) {
+  return Attributes::destroy(pref);
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t operationDesc,
+    cublasLtMatrixLayout_t /*Adesc*/, cublasLtMatrixLayout_t /*Bdesc*/,
+    cublasLtMatrixLayout_t /*Cdesc*/, cublasLtMatrixLayout_t Ddesc,
+    cublasLtMatmulPreference_t preference, int /*requestedAlgoCount*/,
+    cublasLtMatmulHeuristicResult_t heuristicResultsArray[], int* returnAlgoCount) {
+  const Attributes& preferred = Attributes::of(preference);
+  const Matrices d(nullptr, Ddesc);
+  const bool has_epilogue = Attributes::of(operationDesc).get<int>(CUBLASLT_MATMUL_DESC_EPILOGUE) !=
+                            CUBLASLT_EPILOGUE_DEFAULT;
+  *returnAlgoCount = 0;
+  // Not every shape has a kernel with an epilogue. Here, a single output has none.
+  if ((has_epilogue && d.rows == 1) || d.count > 65535) return CUBLAS_STATUS_NOT_SUPPORTED;
+  return on_handle(lightHandle, [&] {
+    if (preferred.get<int>(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) !=
+        CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) {
       return cudaErrorInvalidValue;
     }
-    return enqueue_on_current_device(
-        handle->stream, [=, state = *handle, scale = *static_cast<const float*>(alpha),
-                         kept = *static_cast<const float*>(beta)] {
-          // Its two ends, since filling all of it would take longer than most products.
-          for (const size_t start : {size_t{0}, state.workspace_bytes - kWorkspaceAlignment}) {
-            std::memset(state.workspace + start, kNanByte, kWorkspaceAlignment);
-          }
-          for (int64_t batch = 0; batch < batchCount; ++batch) {
-            multiply(scale, a, b, kept, c, batch);
-          }
-        });
+    uint64_t* fields = heuristicResultsArray[0].algo.data;
+    for (int i = 0; i < kOperands; ++i) {
+      fields[i] = preferred.get<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i);
+    }
+    fields[kWorkspaceField] = preferred.get<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+    *returnAlgoCount = 1;
+    return cudaSuccess;
   });
 }
 
-const char* cublasGetStatusString(cublasStatus_t status) {
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
+                              const void* alpha, const void* A, cublasLtMatrixLayout_t Adesc,
+                              const void* B, cublasLtMatrixLayout_t Bdesc, const void* beta,
+                              const void* /*C*/, cublasLtMatrixLayout_t /*Cdesc*/, void* D,
+                              cublasLtMatrixLayout_t Ddesc, const cublasLtMatmulAlgo_t* algo,
+                              void* workspace, size_t workspaceSizeInBytes, cudaStream_t stream) {
+  const Attributes& operation = Attributes::of(computeDesc);
+  const Matrices a(A, Adesc, operation.get<cublasOperation_t>(CUBLASLT_MATMUL_DESC_TRANSA));
+  const Matrices b(B, Bdesc, operation.get<cublasOperation_t>(CUBLASLT_MATMUL_DESC_TRANSB));
+  const Matrices d(D, Ddesc);
+  const Matrices bias = bias_for(d, operation.get<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER));
+  const int epilogue = operation.get<int>(CUBLASLT_MATMUL_DESC_EPILOGUE);
+  if (a.type != b.type || (d.type != a.type && d.type != CUDA_R_32F) ||
+      *static_cast<const float*>(alpha) != 1 || *static_cast<const float*>(beta) != 0) {
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+  return on_handle(lightHandle, [&] {
+    const bool sizes_agree = a.rows == d.rows && a.columns == b.rows && b.columns == d.columns &&
+                             a.count == d.count && b.count == d.count;
+    const bool results_overlap = d.count > 1 && d.stride < d.leading * d.columns;
+    const bool has_workspace = reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment == 0 &&
+                               workspaceSizeInBytes >= algo->data[kWorkspaceField] &&
+                               classify(workspace, workspaceSizeInBytes) == Memory::device;
+    if (!sizes_agree || results_overlap || !has_workspace || !a.is_valid(algo->data[0]) ||
+        !b.is_valid(algo->data[1]) || !d.is_valid(algo->data[3]) ||
+        ((epilogue & CUBLASLT_EPILOGUE_BIAS) != 0 && !bias.is_valid(1))) {
+      return cudaErrorInvalidValue;
+    }
+    return enqueue_on_current_device(stream, [=] {
+      // Its two ends, since filling all of it would take longer than most products.
+      for (const size_t start : {size_t{0}, workspaceSizeInBytes - kWorkspaceAlignment}) {
+        std::memset(static_cast<std::byte*>(workspace) + start, kNanByte, kWorkspaceAlignment);
+      }
+      for (int64_t batch = 0; batch < d.count; ++batch) multiply(a, b, bias, epilogue, d, batch);
+    });
+  });
+}
+
+const char* cublasLtGetStatusString(cublasStatus_t status) {
   return status == CUBLAS_STATUS_INVALID_VALUE ? "an argument is invalid" : "cuBLAS failed";
 }

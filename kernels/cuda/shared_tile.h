@@ -71,10 +71,29 @@ struct ChunkOwner {
       : row(static_cast<int>(thread / Shared::kPanelChunks)),
         chunk(static_cast<int>(thread % Shared::kPanelChunks)) {}
 
-  // Whether a head of `size` reaches this thread's chunk of a panel.
+  // Whether a row of `size` reaches this thread's chunk of a panel.
   JAGGED_DEVICE bool is_within(int panel, int size) const {
     return (panel * Shared::kPanelChunks + chunk) * Shared::kChunkElements < size;
   }
 };
+
+// Starts to copy `rows` rows of `size` elements into the tile, and zeros into the rest of it.
+// next_chunk() gives this thread's first chunk in each pass. kFull drops the tests of the edges.
+template <int kThreads, bool kFull, class Shared, class NextChunk>
+JAGGED_DEVICE void load_chunks(Shared tile, int rows, int size, NextChunk next_chunk) {
+  using Owner = ChunkOwner<Shared, kThreads>;
+  static_assert(Shared::kRows % Owner::kRowsPerPass == 0);
+  const Owner owner(thread_index());
+  const auto cursor = tile.cursor(owner.row, owner.chunk);
+  JAGGED_UNROLL
+  for (int row = 0; row < Shared::kRows; row += Owner::kRowsPerPass) {
+    const std::byte* source = next_chunk(row);
+    JAGGED_UNROLL
+    for (int panel = 0; panel < Shared::kPanels; ++panel) {
+      copy_async(cursor.plus(row, panel * Shared::kPanelChunks), source + panel * Shared::kPitch,
+                 kFull || (owner.row + row < rows && owner.is_within(panel, size)));
+    }
+  }
+}
 
 }  // namespace jagged::kernels::cuda
