@@ -11,6 +11,8 @@ namespace jagged::kernels::cuda {
 // Calls one of CUB's algorithms twice, as they ask: for its scratch's size, and to run.
 template <class Algorithm>
 void run_cub(Resources& resources, const char* action, const Algorithm& algorithm) {
+  // CUB would return as its own an error that the host program has met, and dealt with.
+  cudaGetLastError();
   size_t bytes = 0;
   check(algorithm(nullptr, bytes), action);
   const Scratch scratch(resources, static_cast<int64_t>(bytes));

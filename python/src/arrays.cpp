@@ -73,18 +73,23 @@ nb::object importable(nb::handle object) {
   const nb::object place = locate();
   if (!nb::int_(place[0]).equal(nb::int_(nb::device::cuda::value))) return nb::borrow(object);
 
-  const CudaStream stream = current_stream(Device::cuda(nb::cast<int>(place[1])));
+  const Device device = Device::cuda(nb::cast<int>(place[1]));
+  const CudaStream stream = current_stream(device);
   const uintptr_t handle = stream == nullptr ? 1 : handle_of(stream);
   const bool tracked = nb::getattr(object, "requires_grad", nb::none()).is(Py_True);
   const nb::object dlpack =
       (tracked ? object.attr("detach")() : nb::borrow(object)).attr("__dlpack__");
-  try {
-    return dlpack("stream"_a = handle, "max_version"_a = nb::make_tuple(1, 0));
-  } catch (const nb::python_error& error) {
-    // Producers older than DLPack 1.0 do not know max_version.
-    if (!error.matches(PyExc_TypeError)) throw;
-  }
-  return dlpack("stream"_a = handle);
+  nb::object capsule;
+  detail::with_current_gpu(device, [&] {
+    try {
+      capsule = dlpack("stream"_a = handle, "max_version"_a = nb::make_tuple(1, 0));
+    } catch (const nb::python_error& error) {
+      // Producers older than DLPack 1.0 do not know max_version.
+      if (!error.matches(PyExc_TypeError)) throw;
+      capsule = dlpack("stream"_a = handle);
+    }
+  });
+  return capsule;
 }
 
 // By DLPack's rules: None is the default stream, and -1 asks for no ordering.

@@ -19,6 +19,14 @@ std::unique_ptr<Stream> open_stream(const ContextOptions& /*options*/) {
   throw DeviceError(kReason);
 }
 
+int64_t tenure_of(CudaStream /*stream*/) { throw DeviceError(kReason); }
+
+void await_borrower(const Tensor& /*x*/, CudaStream /*stream*/, int64_t /*tenure*/) {
+  throw DeviceError(kReason);
+}
+
+void on_gpu(int /*index*/, const std::function<void()>& /*body*/) { throw DeviceError(kReason); }
+
 Device device_of_address(const void* /*address*/, Device /*claimed*/) {
   throw DeviceError(kReason);
 }

@@ -23,8 +23,12 @@ void CallersAllocator::deallocate(void* data, size_t bytes) noexcept {
     const std::lock_guard lock(mutex_);
     --live_;
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    if (is_open_) ignore(cudaStreamIsCapturing(stream_, &status));
-    if (status != cudaStreamCaptureStatusNone) return kept_.push_back({data, bytes});
+    const cudaError_t error = is_open_ ? cudaStreamIsCapturing(stream_, &status) : cudaSuccess;
+    ignore(error);
+    // The default stream is out of use while a blocking one is captured.
+    if (status != cudaStreamCaptureStatusNone || error == cudaErrorStreamCaptureImplicit) {
+      return kept_.push_back({data, bytes});
+    }
   }
   inner_->deallocate(data, bytes);
 }

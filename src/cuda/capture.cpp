@@ -30,16 +30,21 @@ std::function<void()> capture_graph(cudaStream_t stream, const std::function<voi
     body();
   } catch (...) {
     ignore(cudaStreamEndCapture(stream, &graph));
+    const BesideCaptures beside;
     if (graph != nullptr) ignore(cudaGraphDestroy(graph));
     throw;
   }
   check(cudaStreamEndCapture(stream, &graph), "end a capture");
+  const BesideCaptures beside;
   cudaGraphExec_t ready = nullptr;
   const cudaError_t status = cudaGraphInstantiate(&ready, graph, 0);
   ignore(cudaGraphDestroy(graph));
   check(status, "instantiate a graph");
-  const std::shared_ptr<CUgraphExec_st> owned(
-      ready, [](cudaGraphExec_t done) { ignore(cudaGraphExecDestroy(done)); });
+  const std::shared_ptr<CUgraphExec_st> owned(ready, [](cudaGraphExec_t done) {
+    // A program may be dropped during any thread's capture.
+    const BesideCaptures any;
+    ignore(cudaGraphExecDestroy(done));
+  });
   return [owned, stream] { check(cudaGraphLaunch(owned.get(), stream), "launch a graph"); };
 }
 

@@ -72,6 +72,11 @@ Memory& pinned_memory() {
 
 }  // namespace cuda
 
+void on_gpu(int index, const std::function<void()>& body) {
+  const cuda::DeviceScope scope(index);
+  body();
+}
+
 GpuCount count_gpus() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);

@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "src/cuda/runtime.h"
 #include "tests/support/attention.h"
 #include "tests/support/backends.h"
 #include "tests/support/cuda_failures.h"
@@ -83,6 +84,22 @@ TEST_F(CudaContext, MemoryThatCannotBeHadIsAnErrorAndNoMore) {
   EXPECT_THAT([] { empty({1LL << 42}); },
               testing::ThrowsMessage<OutOfMemory>(testing::HasSubstr("empty: cannot allocate")));
   EXPECT_EQ(floats(full({1}, 7)), Floats{7});
+}
+
+TEST_F(CudaContext, AnErrorThatTheHostProgramHandledIsNotOurs) {
+  const Tensor x = counting({2});
+  const Tensor ids = tensor<int32_t>({1, 1});
+  void* data = nullptr;
+  ASSERT_EQ(cudaMalloc(&data, size_t{1} << 60), cudaErrorMemoryAllocation);
+  EXPECT_EQ(floats(index_add(x, 0, ids, x)), (Floats{1, 5}));
+}
+
+TEST_F(CudaContext, TheHopperKernelsNeedAHopperGpu) {
+  EXPECT_INVALID(Context({.kernels = Kernels::hopper}), "the hopper kernels need a GPU");
+#ifdef JAGGED_EMULATED
+  EXPECT_THAT([] { Context({.kernels = Kernels::hopper, .device = Device::cuda(1)}); },
+              testing::ThrowsMessage<DeviceError>(testing::HasSubstr("need exactly 9")));
+#endif
 }
 
 TEST_F(CudaContext, EachFailedCudaCallThrowsAndLeaksNothing) {

@@ -23,7 +23,10 @@ class Graph {
     cuda::check(cudaStreamEndCapture(stream_, &graph), "end the capture");
     cudaGraphExec_t executable = nullptr;
     cuda::check(cudaGraphInstantiate(&executable, graph, 0), "instantiate the graph");
-    executable_.reset(executable, cudaGraphExecDestroy);
+    executable_.reset(executable, [](cudaGraphExec_t done) {
+      const cuda::BesideCaptures beside;
+      cudaGraphExecDestroy(done);
+    });
     cudaGraphDestroy(graph);
   }
 

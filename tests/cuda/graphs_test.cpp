@@ -144,17 +144,43 @@ TEST_F(CudaGraphs, TemporariesAreReusedWithinAGraphAndGoToTheNextAfterIt) {
   }
 }
 
-TEST_F(CudaGraphs, TheCallersAllocatorIsLeftAloneDuringACapture) {
-  struct Counting : Allocator {
-    void* allocate(size_t bytes) override { return ++live, exact->allocate(bytes); }
-    void deallocate(void* data, size_t bytes) noexcept override {
-      --live, exact->deallocate(data, bytes);
-    }
+struct CountingGpuAllocator : Allocator {
+  void* allocate(size_t bytes) override { return ++live, exact->allocate(bytes); }
+  void deallocate(void* data, size_t bytes) noexcept override {
+    --live, exact->deallocate(data, bytes);
+  }
 
-    std::shared_ptr<Allocator> exact = exact_gpu_allocator();
-    int live = 0;
-  };
-  const auto allocator = std::make_shared<Counting>();
+  std::shared_ptr<Allocator> exact = exact_gpu_allocator();
+  int live = 0;
+};
+
+TEST_F(CudaGraphs, ABlockingStreamIsCapturedWithNoUseOfTheDefaultOne) {
+  const auto allocator = std::make_shared<CountingGpuAllocator>();
+  Context on_default({.allocator = allocator, .device = Device::cuda()});
+  const ContextScope outer(on_default);
+  const JaggedTensor x = counting({2, 1}, {1});
+  Tensor dropped = zeros({4});
+  const int live = allocator->live;
+
+  const auto blocking = make_stream(Device::cuda(), true);
+  Context context({.device = Device::cuda(), .stream = blocking.get()});
+  const ContextScope scope(context);
+  JaggedTensor y;
+  const Graph graph([&] {
+    y = cumsum(x, kRaggedDim);
+    // The allocator may free on the default stream, which would end the capture.
+    dropped = {};
+    EXPECT_EQ(allocator->live, live);
+    const ContextScope inner(on_default);
+    EXPECT_THAT([] { zeros({1}); },
+                testing::ThrowsMessage<DeviceError>(testing::HasSubstr("a blocking stream")));
+  });
+  graph.replay();
+  EXPECT_EQ(floats(y.values()), (Floats{1, 3, 3}));
+}
+
+TEST_F(CudaGraphs, TheCallersAllocatorIsLeftAloneDuringACapture) {
+  const auto allocator = std::make_shared<CountingGpuAllocator>();
   Context context({.allocator = allocator, .device = Device::cuda(), .stream = stream_.get()});
   const ContextScope scope(context);
   Tensor y = zeros({4});

@@ -70,6 +70,19 @@ TEST_P(Replay, AWarmProgramMayBeCapturedByItsCaller) {
   EXPECT_EQ(floats(result), (Floats{3, 5}));
 }
 
+TEST_P(Replay, AProgramMayBeDroppedDuringAnotherCapture) {
+  const JaggedTensor x = counting({2, 1}, {1});
+  std::optional program(compile([](Batch y) { return y + y; }, kAsGraph));
+  (*program)(x);
+  Tensor result;
+  const Graph graph([&] {
+    program.reset();
+    result = full({2}, 7);
+  });
+  graph.replay();
+  EXPECT_EQ(floats(result), (Floats{7, 7}));
+}
+
 TEST_P(Replay, BadDataInAReplayIsReported) {
   const Tensor table = counting({3, 2});
   const auto program = compile([&](Batch ids) { return embedding(ids, table); }, kAsGraph);

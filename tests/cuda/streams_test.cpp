@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "jagged/detail/loan.h"
 #include "src/cuda/runtime.h"
 #include "tests/support/attention.h"
 #include "tests/support/backends.h"
@@ -141,6 +142,44 @@ TEST_F(CudaStreams, TensorsOutliveTheirContextAndItsStream) {
   other_.reset();
   other_stream_.reset();
   EXPECT_THAT(floats(x), testing::Each(7));
+}
+
+TEST_F(CudaStreams, LentMemoryIsNotReusedWhileTheBorrowersStreamReadsIt) {
+  for (const bool stream_outlives_loan : {true, false}) {
+    const Tensor seen = zeros({100}, DType::int32);
+    Tensor x = full({100}, 7, DType::int32);
+    on_other([&] { record_write(seen); });
+    std::optional<detail::Loan> loan(std::in_place, x, other_stream_.get());
+    other_->synchronize();
+    on_other([&] {
+      keep_busy();
+      cuda::check(cudaMemcpyAsync(seen.mutable_data(), x.data(), 400, cudaMemcpyDefault,
+                                  other_stream_.get()),
+                  "copy");
+      record_write(seen);
+    });
+    if (!stream_outlives_loan) {
+      other_.reset();
+      other_stream_.reset();
+    }
+    x = {};
+    loan.reset();
+    EXPECT_THAT(ints(full({100}, 9, DType::int32)), testing::Each(9));
+    EXPECT_THAT(ints(seen), testing::Each(7));
+  }
+}
+
+TEST_F(CudaStreams, ALenderIsAskedWithItsGpuCurrent) {
+  if (cuda_device_count() < 2) GTEST_SKIP() << "needs two GPUs";
+  const auto current = [] {
+    int index = -1;
+    cuda::check(cudaGetDevice(&index), "find the current GPU");
+    return index;
+  };
+  int seen = -1;
+  detail::with_current_gpu(Device::cuda(1), [&] { seen = current(); });
+  EXPECT_EQ(seen, 1);
+  EXPECT_EQ(current(), 0);
 }
 
 TEST_F(CudaStreams, ThreadsShareTensorsAndARagged) {

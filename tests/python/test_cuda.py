@@ -253,3 +253,10 @@ jagged.clone(torch.ones(4, device="cuda"))
 """
     process = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
     assert (process.returncode, b"leaked" in process.stderr) == (0, False), process.stderr
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_tensor_comes_in_from_a_gpu_that_is_not_current():
+    x = torch.arange(3.0, device="cuda:1")
+    assert torch.from_dlpack(jagged.cumsum(x, 0)).tolist() == [0, 1, 3]
+    assert torch.cuda.current_device() == 0

@@ -34,10 +34,19 @@ cudaError_t invalidate_if(Predicate forbids) {
   return status;
 }
 
+bool would_wait_for(cudaStream_t stream, const Capture& capture) {
+  return is_null_stream(stream) && capture.stream->is_blocking &&
+         capture.stream->device == stream->device;
+}
+
 cudaError_t get_capture_info(cudaStream_t stream, cudaStreamCaptureStatus* status,
                              unsigned long long* id, cudaGraph_t* graph) {
   stream = find_stream(stream);
   if (stream == nullptr) return cudaErrorInvalidResourceHandle;
+  for (const Capture& other : captures()) {
+    // Asking does not invalidate the capture.
+    if (would_wait_for(stream, other)) return cudaErrorStreamCaptureImplicit;
+  }
   const Capture* capture = capture_of(stream);
   if (capture == nullptr) {
     *status = cudaStreamCaptureStatusNone;
@@ -78,6 +87,11 @@ cudaError_t check_not_capturing(cudaStream_t stream) {
 
 cudaError_t check_device_not_capturing(int device) {
   return invalidate_if([&](const Capture& capture) { return capture.stream->device == device; });
+}
+
+cudaError_t check_no_implicit_capture(cudaStream_t stream) {
+  const auto forbids = [&](const Capture& capture) { return would_wait_for(stream, capture); };
+  return invalidate_if(forbids) == cudaSuccess ? cudaSuccess : cudaErrorStreamCaptureImplicit;
 }
 
 }  // namespace jagged::emulator

@@ -28,5 +28,7 @@ void discard_capture(cudaStream_t stream);
 cudaError_t check_unsafe_call();
 cudaError_t check_not_capturing(cudaStream_t stream);
 cudaError_t check_device_not_capturing(int device);
+// The null stream would wait for a blocking stream, so it may not be used while one is captured.
+cudaError_t check_no_implicit_capture(cudaStream_t stream);
 
 }  // namespace jagged::emulator

@@ -27,6 +27,7 @@ Description describe(cudaError_t error) {
     JAGGED_DESCRIBE(cudaErrorStreamCaptureUnsupported, "operation not permitted during a capture");
     JAGGED_DESCRIBE(cudaErrorStreamCaptureInvalidated, "an earlier error invalidated the capture");
     JAGGED_DESCRIBE(cudaErrorStreamCaptureIsolation, "a capture depends on work outside it");
+    JAGGED_DESCRIBE(cudaErrorStreamCaptureImplicit, "the null stream would wait for a capture");
     JAGGED_DESCRIBE(cudaErrorStreamCaptureWrongThread, "another thread began the capture");
     JAGGED_DESCRIBE(cudaErrorCapturedEvent, "the event was last recorded in a capture");
     JAGGED_DESCRIBE(cudaErrorUnknown, "unknown error");

@@ -34,6 +34,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,
                                  unsigned long long /*flags*/) {
   return fallible_call([&] {
     if (!handles<CUgraph_st>().contains(graph)) return cudaErrorInvalidValue;
+    if (const cudaError_t error = check_unsafe_call()) return error;
     *pGraphExec = handles<CUgraphExec_st>().add({std::make_shared<CUgraph_st>(*graph)});
     return cudaSuccess;
   });
@@ -46,21 +47,27 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
     if (!handles<CUgraphExec_st>().contains(graphExec)) return cudaErrorInvalidValue;
     if (const cudaError_t error = check_not_capturing(stream)) return error;
     // Launches of one graph run in order, whatever their streams.
-    append(stream->end, [launch = *graphExec] {
+    const cudaError_t status = enqueue(stream, [launch = *graphExec] {
       run_until(launch.last_launch);
       for (const Work& node : launch.graph->nodes) node();
     });
-    graphExec->last_launch = stream->end;
-    return cudaSuccess;
+    if (status == cudaSuccess) graphExec->last_launch = stream->end;
+    return status;
   });
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
-  return reliable_call([&] { return handles<CUgraphExec_st>().destroy(graphExec); });
+  return reliable_call([&] {
+    if (const cudaError_t error = check_unsafe_call()) return error;
+    return handles<CUgraphExec_st>().destroy(graphExec);
+  });
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  return reliable_call([&] { return handles<CUgraph_st>().destroy(graph); });
+  return reliable_call([&] {
+    if (const cudaError_t error = check_unsafe_call()) return error;
+    return handles<CUgraph_st>().destroy(graph);
+  });
 }
 
 cudaError_t cudaUserObjectCreate(cudaUserObject_t* object_out, void* ptr, cudaHostFn_t destroy,

@@ -68,6 +68,8 @@ cudaError_t launch_kernel(const Kernel& kernel, const Grid& grid, cudaStream_t s
 
 cudaError_t enqueue_algorithm(void* storage, size_t& bytes, size_t data_bytes, cudaStream_t stream,
                               std::function<void()> work) {
+  // CUB takes the thread's last error for its own, whoever caused it.
+  if (const cudaError_t pending = cudaGetLastError()) return pending;
   return fallible_call([&] {
     // Odd, as CUB's sizes are, so that what a caller puts after the storage needs aligning.
     const size_t needed = data_bytes + 255;
