@@ -1,84 +1,90 @@
-"""Times jagged's attention beside PyTorch's on a GPU, after checking every output."""
+"""Times jagged beside PyTorch on a GPU, after checking every output."""
 
+import json
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from cuda_report import NO_CAPTURE, OURS, PEERS, Result, Spoiled, draw_chart, format_table
-from workloads import Workload, make_parser, parse
-
-
-def in_worker(function: str, *arguments: object) -> object:
-    """Only the worker spends seconds on importing PyTorch."""
-    import cuda_contest
-
-    return getattr(cuda_contest, function)(*arguments)
+from cuda_cases import GROUPS, Case, Entrants, all_cases
+from cuda_report import HUNG, NO_CAPTURE, Result, draw_chart, format_tables
+from cuda_worker import Spoiled, Worker
+from workloads import make_parser, parse
 
 
-class Worker:
-    """The process that uses the GPU. A fault or a failed capture spoils it, so errors end it."""
+def compare(worker: Worker, case: Case, entrants: Entrants, lasting: dict[str, str]) -> Result:
+    """Starts again, without the culprit, whenever a form spoils the worker.
 
-    def __init__(self) -> None:
-        self.pool: ProcessPoolExecutor | None = None
-        # Forms, with the reasons. Each would cost every workload another start.
-        self.not_capturable: dict[str, str] = {}
+    `lasting` keeps the forms that would cost the group's other cases the same time, with reasons.
+    """
+    from cuda_contest import contest
 
-    def call(self, function: str, *arguments: object) -> Any:  # noqa: ANN401
-        self.pool = self.pool or ProcessPoolExecutor(1, get_context("spawn"))
-        try:
-            return self.pool.submit(in_worker, function, *arguments).result()
-        except Exception:
-            self.pool.shutdown()
-            self.pool = None
-            raise
-
-
-def compare(worker: Worker, workload: Workload, names: list[str], rounds: int) -> Result:
-    """Starts again, without the culprit, whenever a form spoils the worker."""
-    spoiled = dict(worker.not_capturable)
+    spoiled = dict(lasting)
     while True:
         try:
-            result: Result = worker.call("contest", workload, names, rounds, spoiled)
+            result: Result = worker.call(contest, case, entrants, spoiled)
         except Spoiled as error:
             form, reason = error.args
-            print(f"  {form}: {reason}", file=sys.stderr)
+            print(f"  {case}, {form or 'setting up'}: {reason}", file=sys.stderr)
+            if not form:
+                return Result(case.group, case.name, failures=[f"not finished: {reason}"])
             spoiled[form] = reason
-            if reason.startswith(NO_CAPTURE):
-                worker.not_capturable[form] = reason
-        except Exception as error:
-            return Result(workload["name"], 0, 0, notes=[f"not finished: {error!r}"])
+            if reason.startswith((NO_CAPTURE, HUNG)):
+                lasting[form] = f"{reason}, on {case.name}"
         else:
             return result
 
 
 def main() -> None:
     parser = make_parser(__doc__)
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS, help="in this order")
+    parser.add_argument("--cases", nargs="+", help="run only these, as --list names them")
+    parser.add_argument("--list", action="store_true", help="print the cases, and stop")
     parser.add_argument("--rounds", type=int, default=11, help="turns for each contestant")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="time only these")
-    parser.add_argument("--peers-only", action="store_true", help="do not import jagged")
-    parser.add_argument("--chart", type=Path, help="draw the speeds to this file")
+    parser.add_argument("--compile", action="store_true", help="add torch.compile to the peers")
+    alone = parser.add_mutually_exclusive_group()
+    alone.add_argument("--peers-only", action="store_true", help="do not import jagged")
+    alone.add_argument("--no-peers", action="store_true", help="time only jagged")
+    parser.add_argument("--json", action="store_true", help="print a line for each case, no table")
+    parser.add_argument("--chart", type=Path, help="draw attention's speeds to this file")
     options, workloads = parse(parser, "cuda")
-    names = options.peers if options.peers_only else [*OURS, *options.peers]
-    if options.rounds < 1 or not names:
-        parser.error("there must be at least one round and one contestant")
+    cases = [c for group in options.groups for c in all_cases(workloads) if c.group == group]
+    if options.cases:
+        if not set(options.cases) <= set(map(str, cases)):
+            parser.error(f"--cases takes {', '.join(map(str, cases))}")
+        cases = [case for case in cases if str(case) in options.cases]
+    if options.rounds < 1 or not cases:
+        parser.error("there must be at least one round and one case")
+    if options.list:
+        print(*cases, sep="\n")
+        return
 
+    from cuda_contest import measure_card
+
+    entrants = Entrants(
+        not options.peers_only, not options.no_peers, options.compile, options.rounds
+    )
+    lasting: dict[str, dict[str, str]] = {group: {} for group in GROUPS}
+    results = []
     worker = Worker()
     try:
-        card = worker.call("measure_card")
-    except RuntimeError as error:
-        sys.exit(f"compare_cuda: {error}")
-    results = []
-    for workload in workloads:
-        results.append(compare(worker, workload, names, options.rounds))
-        times = ", ".join(f"{n} {s * 1e3:.4f} ms" for n, s in results[-1].seconds.items())
-        print(f"{workload['name']}: {times}", file=sys.stderr)
-    print(format_table(card, results, names), flush=True)
-    if options.chart:
+        card = worker.call(measure_card)
+        for case in cases:
+            results.append(result := compare(worker, case, entrants, lasting[case.group]))
+            if options.json:
+                record = {"case": str(case), "card": asdict(card), "result": asdict(result)}
+                print(json.dumps(record), flush=True)
+            else:
+                times = (f"{n} {s * 1e3:.4f} ms" for n, s in result.seconds.items() if s)
+                print(f"{case}: {', '.join(times)}", file=sys.stderr)
+    except Spoiled as error:
+        sys.exit(f"compare_cuda: {error.args[1]}")
+    finally:
+        worker.stop()
+    if not options.json:
+        print(format_tables(card, results), flush=True)
+    if options.chart and any(case.group == "attention" for case in cases):
         draw_chart(card, results, options.chart)
-    ours = set(names) & set(OURS)
-    if failed := [r.workload for r in results if not (r.seconds and ours <= set(r.seconds))]:
+    if failed := [str(case) for case, r in zip(cases, results, strict=True) if r.failures]:
         sys.exit(f"compare_cuda: failed on {', '.join(failed)}; see the notes")
 
 

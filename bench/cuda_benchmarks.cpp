@@ -146,17 +146,38 @@ void cast(benchmark::State& state, const Workload& w) {
 }
 
 template <class Function, class... Args>
-void add_on_gpu(const std::string& name, Function function, const Args&... args) {
+void add_on_gpu(const std::string& name, Kernels kernels, Function function, const Args&... args) {
   const auto in_context = [=](benchmark::State& state) {
     try {
-      Context context({.device = Device::cuda()});
+      Context context({.kernels = kernels, .device = Device::cuda()});
       const ContextScope scope(context);
       function(state, args...);
     } catch (const OutOfMemory& error) {
       state.SkipWithError(error.what());
     }
   };
-  add(name, in_context)->UseManualTime()->Iterations(kTurns);
+  add(name, in_context)->Unit(benchmark::kMicrosecond)->UseManualTime()->Iterations(kTurns);
+}
+
+void add_attention(const std::string& prefix, Kernels kernels, const std::vector<DType>& dtypes,
+                   const std::vector<Workload>& workloads) {
+  for (const DType dtype : dtypes) {
+    for (const Workload& w : workloads)
+      add_on_gpu(prefix + attention_name(w, dtype), kernels, attend_on_gpu, w, dtype, false);
+  }
+  for (const Workload& w : workloads) {
+    add_on_gpu(prefix + "paged_" + attention_name(w, DType::bfloat16), kernels, attend_on_gpu, w,
+               DType::bfloat16, true);
+  }
+}
+
+bool runs_hopper_kernels() {
+  try {
+    const Context context({.kernels = Kernels::hopper, .device = Device::cuda()});
+    return true;
+  } catch (const DeviceError&) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -165,17 +186,15 @@ void register_cuda_benchmarks(const std::vector<Workload>& workloads) {
   // The library's error says why there is no GPU, so it goes first.
   Device::cuda();
   benchmark::AddCustomContext("GPU", find_card().name);
-  for (const DType dtype : {DType::bfloat16, DType::float16, DType::float32}) {
-    for (const Workload& w : workloads)
-      add_on_gpu(attention_name(w, dtype), attend_on_gpu, w, dtype, false);
-  }
+  add_attention("", Kernels::tuned, {DType::bfloat16, DType::float16, DType::float32}, workloads);
   for (const Workload& w : workloads) {
-    add_on_gpu("paged_" + attention_name(w, DType::bfloat16), attend_on_gpu, w, DType::bfloat16,
-               true);
-    add_on_gpu("to_padded/" + w.name, pad_on_gpu, w);
-    add_on_gpu("from_padded/" + w.name, unpad_on_gpu, w);
-    add_on_gpu("to_bfloat16/" + w.name, cast, w);
+    add_on_gpu("to_padded/" + w.name, Kernels::tuned, pad_on_gpu, w);
+    add_on_gpu("from_padded/" + w.name, Kernels::tuned, unpad_on_gpu, w);
+    add_on_gpu("to_bfloat16/" + w.name, Kernels::tuned, cast, w);
   }
+  // Last, since a fault in one would end all that follow.
+  if (runs_hopper_kernels())
+    add_attention("hopper_", Kernels::hopper, {DType::bfloat16, DType::float16}, workloads);
 }
 
 }  // namespace jagged::bench

@@ -1,4 +1,4 @@
-"""Checks and times the contestants on one workload, on a GPU."""
+"""Checks and times the contestants of one case, on a GPU."""
 
 import math
 import statistics
@@ -6,23 +6,36 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import accumulate
 from typing import Any
 
 import torch
 
-from cuda_peers import PEER_FORMS, Forms
-from cuda_report import NO_CAPTURE, OURS, Card, Result, Spoiled
-from peers import Batch, Variant, random_batch
-from workloads import Workload
+import cuda_attention
+import cuda_bert
+import cuda_decoder
+import cuda_layers
+from cuda_cases import Case, Entrants
+from cuda_forms import Copied, Problem, Source
+from cuda_report import COMPILED, HOPPER, NO_CAPTURE, OURS, Card, Result, describe
+from cuda_worker import Announce
+from peers import Variant
 
-# Of each sequence's norm. Rounding to bfloat16 gives about 3e-3.
-TOLERANCE = 1e-2
-SAMPLED_SEQUENCES = 8
+PROBLEMS: dict[str, Callable[[Any, Source], Problem]] = {
+    "attention": cuda_attention.forward,
+    "backward": cuda_attention.backward,
+    "norms": cuda_layers.norm,
+    "linear": cuda_layers.linear,
+    "bert": cuda_bert.bert,
+    "decoder": cuda_decoder.decoder,
+}
 TURN_SECONDS = 0.01
 PRODUCT_SIZE = 8192
 # Cycles per second.
 FASTEST_CLOCK = 2.5e9
+
+
+class CaptureFailed(Exception):
+    """After it the process cannot use the GPU."""
 
 
 def gpu_seconds(run: Callable[[], object], repeats: int) -> float:
@@ -56,7 +69,7 @@ def queued_seconds(run: Callable[[], object]) -> float:
     raise RuntimeError("it waits for the GPU, so its kernels cannot be timed alone")
 
 
-def measure_card() -> Card:
+def measure_card(announce: Announce) -> Card:
     if not torch.cuda.is_available():
         raise RuntimeError(f"PyTorch {torch.__version__} finds no GPU")
     source = torch.randn(1 << 28, device="cuda")
@@ -74,41 +87,21 @@ def measure_card() -> Card:
     )
 
 
-def reference(batch: Batch) -> dict[int, torch.Tensor]:
-    """float32 outputs by first token, for sequences spread from the shortest to the longest."""
-    members = [i for i, length in enumerate(batch.query_lengths) if length > 0]
-    members.sort(key=batch.key_lengths.__getitem__)
-    starts = list(accumulate(batch.query_lengths, initial=0))
-    outputs = {}
-    for n in range(SAMPLED_SEQUENCES):
-        i = members[n * (len(members) - 1) // (SAMPLED_SEQUENCES - 1)]
-        q, k, v = (x.float() for x in batch.sequences[i])
-        hidden = torch.full((len(q), len(k)), batch.causal, device=q.device)
-        hidden = hidden.triu(len(k) - len(q) + 1)
-        heads = []
-        for head in range(q.shape[1]):
-            scores = q[:, head] @ k[:, head // batch.group].T * q.shape[2] ** -0.5
-            weights = scores.masked_fill_(hidden, -torch.inf).softmax(-1)
-            heads.append(weights @ v[:, head // batch.group])
-        outputs[starts[i]] = torch.stack(heads, dim=1)
-    return outputs
-
-
-def check(output: torch.Tensor, expected: dict[int, torch.Tensor]) -> None:
+def check(output: torch.Tensor, problem: Problem) -> None:
     if not output.isfinite().all():
         raise RuntimeError("wrong output: some of it is unwritten or not finite")
-    for start, rows in expected.items():
+    for start, rows in problem.expected.items():
         found = output[start : start + len(rows)].float().reshape(rows.shape)
         error = float((found - rows).norm() / rows.norm())
-        if not error <= TOLERANCE:
-            raise RuntimeError(f"wrong output: off by {error:.1e} on {len(rows)} queries")
+        if not error <= problem.tolerance:
+            raise RuntimeError(f"wrong output: off by {error:.1e} on {len(rows)} rows")
 
 
 @dataclass
 class Entry:
     """One form of a contestant, ready to time. `lap` runs it once on each input set."""
 
-    name: str
+    key: str
     lap: Callable[[], object]
     # A graph holds only the addresses of its inputs and outputs.
     variants: tuple[Variant, ...]
@@ -121,21 +114,15 @@ class Entry:
         return seconds / len(self.variants)
 
 
-def describe(error: Exception) -> str:
-    return (str(error).strip() or repr(error)).splitlines()[0]
-
-
-def prepare(
-    key: str, variants: tuple[Variant, ...], expected: dict[int, torch.Tensor], eagerly: bool
-) -> Entry:
+def prepare(key: str, variants: tuple[Variant, ...], problem: Problem, eagerly: bool) -> Entry:
     """Checks the form, and unless `eagerly` captures it and checks a replay."""
 
     def lap() -> list[Any]:
         return [variant.run() for variant in variants]
 
-    unpack = variants[-1].unpack
-    check(unpack(lap()[-1]), expected)
-    entry = Entry(variants[0].name, lap, variants, [])
+    last = variants[-1]
+    check(last.unpack(lap()[-1]), problem)
+    entry = Entry(key, lap, variants, [])
     if not eagerly:
         graph = torch.cuda.CUDAGraph()
         try:
@@ -145,59 +132,73 @@ def prepare(
                 entry.outputs = lap()
         except Exception as error:
             # The first error has the reason; ending the capture raises another.
-            cause = error.__context__ if isinstance(error.__context__, Exception) else error
-            raise Spoiled(key, f"{NO_CAPTURE}: {describe(cause)}") from None
-        entry.lap = graph.replay
+            raise CaptureFailed(f"{NO_CAPTURE}: {describe(error.__context__ or error)}") from error
+        entry.lap, output = graph.replay, entry.outputs[-1]
         graph.replay()
-        unpack(entry.outputs[-1]).fill_(torch.nan)
+        for buffer in last.buffers(output) if isinstance(last, Copied) else [last.unpack(output)]:
+            buffer.fill_(torch.nan)
         graph.replay()
-        check(unpack(entry.outputs[-1]), expected)
+        check(last.unpack(output), problem)
         entry.laps = math.ceil(TURN_SECONDS / gpu_seconds(entry.lap, 1))
     return entry
 
 
-def forms_of(name: str) -> Forms:
-    if name not in OURS:
-        return PEER_FORMS[name]
-    from cuda_jagged import forms
+@dataclass
+class Trials:
+    """Finds each contestant's fastest form that is right. The result hears of every form."""
 
-    return partial(forms, lengths_on_gpu=name == OURS[1])
+    problem: Problem
+    result: Result
+    # The forms that ended an earlier attempt, with the reasons.
+    spoiled: dict[str, str]
+    announce: Announce
 
+    def complain(self, name: str, key: str, reason: str) -> None:
+        is_failure = name in OURS and "without cuBLAS" not in reason
+        (self.result.failures if is_failure else self.result.notes).append(f"{key}: {reason}")
 
-def fastest(
-    name: str,
-    batches: list[Batch],
-    expected: dict[int, torch.Tensor],
-    spoiled: dict[str, str],
-    notes: list[str],
-) -> Entry | None:
-    """The contestant's fastest form that is right. `notes` hears of every form."""
-    best: tuple[float, Entry] | None = None
-    for variants in zip(*map(forms_of(name), batches), strict=True):
-        key = f"{name} ({variants[0].name})"
-        eagerly = spoiled.get(key, "").startswith(NO_CAPTURE) and name not in OURS
-        if eagerly:
-            key += f", timed eagerly as it {spoiled[key]}"
-        if key in spoiled:
-            notes.append(f"{key}: {spoiled[key]}")
-            continue
+    def survive(self, name: str, key: str, error: Exception) -> None:
+        if isinstance(error, CaptureFailed):
+            raise error
         try:
-            entry = prepare(key, variants, expected, eagerly)
+            torch.cuda.synchronize()
+        except RuntimeError:
+            raise error from None
+        self.complain(name, key, describe(error))
+
+    def try_form(self, name: str, variants: tuple[Variant, ...]) -> tuple[float, Entry] | None:
+        key = f"{name} ({variants[0].name})"
+        reason = self.spoiled.get(key, "")
+        eagerly = reason.startswith(NO_CAPTURE)
+        if reason:
+            self.complain(name, key, f"timed eagerly as it {reason}" if eagerly else reason)
+        if reason and not eagerly:
+            return None
+        self.announce(key)
+        try:
+            entry = prepare(key, variants, self.problem, eagerly)
             seconds = min(entry.take_turn() for _ in range(2))
-        except Spoiled:
-            raise
         except Exception as error:
-            try:
-                torch.cuda.synchronize()
-            except RuntimeError:
-                raise Spoiled(key, describe(error)) from None
-            notes.append(f"{key}: {describe(error)}")
-            continue
+            self.survive(name, key, error)
+            return None
         if name not in OURS:
-            notes.append(f"{key}: {seconds * 1e3:.3f} ms in its trial")
-        if best is None or seconds < best[0]:
-            best = (seconds, entry)
-    return best[1] if best else None
+            self.result.notes.append(f"{key}: {seconds * 1e3:.3f} ms in its trial")
+        return seconds, entry
+
+    def fastest(self, name: str) -> Entry | None:
+        if name in self.spoiled:
+            self.complain(name, name, self.spoiled[name])
+            return None
+        self.announce(name)
+        try:
+            inputs = self.problem.input_sets
+            forms = list(zip(*map(self.problem.contestants[name], inputs), strict=True))
+            torch.cuda.synchronize()
+        except Exception as error:
+            self.survive(name, name, error)
+            return None
+        trials = filter(None, (self.try_form(name, variants) for variants in forms))
+        return min(trials, key=lambda trial: trial[0], default=(0, None))[1]
 
 
 @cache
@@ -206,25 +207,30 @@ def side_stream() -> torch.cuda.Stream:
     return torch.cuda.Stream()
 
 
-def contest(workload: Workload, names: list[str], rounds: int, spoiled: dict[str, str]) -> Result:
-    """`spoiled` has the forms that ended an earlier attempt, with the reasons."""
-    result = Result(workload["name"], workload["flops"], 2 * workload["elements"])
-    # No set is still in the L2 cache when its turn comes again. Inputs are over half the bytes.
-    cache_bytes = torch.cuda.get_device_properties(0).L2_cache_size
-    sets = min(max(math.ceil(6 * cache_bytes / result.useful_bytes), 2), 48)
+def takes_part(name: str, entrants: Entrants) -> bool:
+    if name in OURS:
+        return entrants.ours and (name != HOPPER or torch.cuda.get_device_capability()[0] == 9)
+    return entrants.peers and (entrants.compiled or not name.startswith(COMPILED))
+
+
+def contest(case: Case, entrants: Entrants, spoiled: dict[str, str], announce: Announce) -> Result:
+    if entrants.compiled:
+        # After a few shapes it would silently run eagerly.
+        torch.compiler.reset()
     with torch.no_grad(), torch.cuda.stream(side_stream()):
-        generator = torch.Generator("cuda").manual_seed(0)
-        batches = [random_batch(workload, generator, torch.bfloat16) for _ in range(sets)]
-        expected = reference(batches[-1])
-        entries = {}
-        for name in names:
-            try:
-                if entry := fastest(name, batches, expected, spoiled, result.notes):
-                    entries[name] = entry
-            except Spoiled:
-                raise
-            except Exception as error:
-                result.notes.append(f"{name}: {describe(error)}")
-        turns = [{name: e.take_turn() for name, e in entries.items()} for _ in range(rounds)]
-    result.seconds = {name: statistics.median(turn[name] for turn in turns) for name in entries}
+        cache_bytes = torch.cuda.get_device_properties(0).L2_cache_size
+        source = Source(torch.Generator("cuda").manual_seed(0), torch.bfloat16, cache_bytes)
+        problem = PROBLEMS[case.group](case.shape, source)
+        result = Result(case.group, case.name, problem.flops, problem.useful_bytes)
+        trials = Trials(problem, result, spoiled, announce)
+        names = [name for name in problem.contestants if takes_part(name, entrants)]
+        entries = {name: entry for name in names if (entry := trials.fastest(name))}
+        turns: dict[str, list[float]] = {name: [] for name in names}
+        for _ in range(entrants.rounds):
+            for name, entry in entries.items():
+                announce(entry.key)
+                turns[name].append(entry.take_turn())
+    result.seconds = {name: statistics.median(x) if x else None for name, x in turns.items()}
+    if not entries and not entrants.ours:
+        result.failures.append("no contestant ran")
     return result

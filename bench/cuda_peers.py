@@ -4,30 +4,48 @@ As on the CPU, offsets and layouts are prepared outside the timed call. Here `un
 with the tokens first and the heads in order, which may span two dimensions.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import accumulate
+from typing import cast
 
 import torch
 import torch.nn.functional as F
+import torch.utils.deterministic
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from cuda_forms import Forms, joined
 from peers import Batch, Variant
 
-Forms = Callable[[Batch], Iterator[Variant]]
+# The offsets of queries and of keys, and the longest of each.
+Varlen = tuple[torch.Tensor, torch.Tensor, int, int]
 
 
 def offsets(lengths: list[int], device: torch.device) -> torch.Tensor:
     return torch.tensor(list(accumulate(lengths, initial=0)), dtype=torch.int32, device=device)
 
 
-def varlen_arguments(batch: Batch) -> tuple[torch.Tensor, torch.Tensor, int, int]:
+def varlen_arguments(batch: Batch) -> Varlen:
     return (
         offsets(batch.query_lengths, batch.query.device),
         offsets(batch.key_lengths, batch.key.device),
         max(batch.query_lengths),
         max(batch.key_lengths),
     )
+
+
+def flash_varlen(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, varlen: Varlen) -> torch.Tensor:
+    results = torch.ops.aten._flash_attention_forward(q, k, v, *varlen, 0.0, False, False)
+    return cast(torch.Tensor, results[0])
+
+
+def cudnn_varlen(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, varlen: Varlen) -> torch.Tensor:
+    results = torch.ops.aten._cudnn_attention_forward(q, k, v, None, *varlen, True)
+    return cast(torch.Tensor, results[0])
+
+
+# Unmasked attention, for the models.
+VARLEN = {"FlashAttention-2": flash_varlen, "cuDNN": cudnn_varlen}
 
 
 def flash(batch: Batch) -> Iterator[Variant]:
@@ -83,6 +101,32 @@ def also_folded(forms: Forms, batch: Batch) -> Iterator[Variant]:
 
     for variant in forms(Batch(rows, batch.key, batch.value, lengths, batch.key_lengths, False)):
         yield Variant(f"{variant.name}, heads as rows", variant.run, partial(unfold, variant))
+
+
+def flash_backward(batch: Batch, cotangent: torch.Tensor, deterministic: bool) -> Iterator[Variant]:
+    inputs = (batch.query, batch.key, batch.value)
+    options = (*varlen_arguments(batch), 0.0, batch.masked)
+    output, lse, *random, _ = torch.ops.aten._flash_attention_forward(*inputs, *options, False)
+    backward = torch.ops.aten._flash_attention_backward
+    # The mode would also fill each new tensor with NaN, which is no part of the kernel's cost.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+
+    def run() -> object:
+        torch.use_deterministic_algorithms(deterministic)
+        try:
+            return backward(cotangent, *inputs, output, lse, *options, *random)
+        finally:
+            torch.use_deterministic_algorithms(False)
+
+    yield joined("varlen", run)
+
+
+def cudnn_backward(batch: Batch, cotangent: torch.Tensor) -> Iterator[Variant]:
+    inputs = (batch.query, batch.key, batch.value)
+    varlen = varlen_arguments(batch)
+    found = torch.ops.aten._cudnn_attention_forward(*inputs, None, *varlen, True, 0.0, batch.masked)
+    saved = (*inputs, *found[:2], *found[6:8], None, *varlen, 0.0, batch.masked)
+    yield joined("varlen", partial(torch.ops.aten._cudnn_attention_backward, cotangent, *saved))
 
 
 PEER_FORMS: dict[str, Forms] = {
