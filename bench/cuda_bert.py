@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 
 from cuda_cases import Bert
-from cuda_forms import Copied, Problem, Source, attend_plainly, ours, sample
+from cuda_forms import Copied, Forms, Problem, Source, attend_plainly, ours, sample
 from cuda_peers import VARLEN, offsets
 from cuda_report import COMPILED, HOPPER, JAGGED, PADDED
 from peers import Variant
@@ -114,7 +114,10 @@ def packed(compiled: bool, model: Inputs) -> Iterator[Variant]:
     starts, longest = offsets(lengths, device), max(lengths)
     apply = torch.compile(apply_layer, dynamic=False) if compiled else apply_layer
     for name, kernel in VARLEN.items():
-        attend = partial(kernel, varlen=(starts, starts, longest, longest))
+        attend: Attend = partial(kernel, varlen=(starts, starts, longest, longest))
+        if compiled:
+            # It cannot trace cuDNN's call, and would fuse nothing with either.
+            attend = torch.compiler.disable(attend)
         yield Variant(
             name, partial(encode, model, model.ids, positions, attend, apply), lambda y: y
         )
@@ -143,7 +146,7 @@ def bert(shape: Bert, source: Source) -> Problem:
     width, tokens = shape.heads * shape.head_size, sum(shape.lengths)
     weights = shape.layers * width * (4 * width + 2 * shape.inner)
     flops = 2 * weights * tokens + 4 * shape.layers * width * sum(n * n for n in shape.lengths)
-    contestants = {
+    contestants: dict[str, Forms] = {
         JAGGED: ours("bert", eps=EPS),
         HOPPER: ours("bert", eps=EPS, kernels="hopper"),
         PADDED: partial(padded, False),

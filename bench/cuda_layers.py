@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from cuda_cases import Linear, Norm
-from cuda_forms import Problem, Source, joined, ours
+from cuda_forms import Forms, Problem, Source, joined, ours
 from cuda_report import COMPILED, JAGGED
 from peers import Variant
 
@@ -50,7 +50,7 @@ def norm(shape: Norm, source: Source) -> Problem:
         function = torch.compile(normalise, dynamic=False) if compiled else normalise
         yield joined("functional", partial(function, shape, *tensors))
 
-    contestants = {
+    contestants: dict[str, Forms] = {
         JAGGED: ours("norm", shape=shape, eps=EPS),
         "PyTorch": partial(peer, False),
         COMPILED: partial(peer, True),
