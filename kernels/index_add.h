@@ -5,7 +5,7 @@
 namespace jagged::kernels {
 
 // Adds each row of the source, [planes, ids.count, width], to the row of `sums`, [planes, ids.rows,
-// width], that its id names. Both are row-major. Rows with one id are added in their order.
+// width], that its id names. Both are row-major. Rows with one id are added in a fixed order.
 struct IndexAddArgs {
   Ids ids;
   int64_t planes = 0;

@@ -58,6 +58,8 @@ struct LayerNormArgs {
   bool centers = true;
   // If there is one, it is added to x first, in float32. It is laid out as the result is.
   const std::byte* residual = nullptr;
+  // If there is one, it gets that sum, laid out alike, and the norm is of the sum as rounded there.
+  std::byte* sum = nullptr;
 };
 JAGGED_DECLARE_KERNEL(layer_norm, LayerNormArgs);
 

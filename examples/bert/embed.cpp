@@ -5,9 +5,12 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <filesystem>
 #include <iostream>
+#include <span>
 #include <system_error>
 
 #include "bert/encoder.h"
@@ -59,6 +62,16 @@ jagged::Tensor encode_with_progress(const Encoder& encoder, const jagged::Jagged
   return Workers(options).encode(encoder, ids, [&](int64_t tokens) { progress.add(tokens); });
 }
 
+void check_finite(const jagged::Tensor& embeddings) {
+  const std::span numbers(embeddings.data<float>(), embeddings.numel().value());
+  const auto found = std::ranges::find_if_not(numbers, [](float x) { return std::isfinite(x); });
+  if (found == numbers.end()) return;
+  throw std::runtime_error(
+      fmt::format("the model gave NaN or infinity for line {}: the weights are damaged, or "
+                  "--dtype is too narrow for them",
+                  (found - numbers.begin()) / embeddings.size(1).value() + 1));
+}
+
 std::string count_lines(int64_t count) {
   return fmt::format("{} line{}", count, count == 1 ? "" : "s");
 }
@@ -68,7 +81,8 @@ void embed(const Arguments& arguments) {
   const jagged::Device device = arguments.device();
   jagged::Context context({.threads = arguments.threads, .device = device});
   const jagged::ContextScope scope(context);
-  const Encoder encoder = Encoder::load(arguments.model);
+  const Encoder encoder =
+      Encoder::load(arguments.model, arguments.dtype().value_or(Encoder::kDTypeOnGpu));
   context.synchronize();
 
   const auto start = std::chrono::steady_clock::now();
@@ -76,6 +90,7 @@ void embed(const Arguments& arguments) {
   const jagged::Tensor embeddings =
       encode_with_progress(encoder, texts.ids, {.threads = arguments.threads, .device = device});
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  check_finite(embeddings);
   jagged::save_safetensors(arguments.output, {{"embeddings", embeddings}});
 
   if (texts.truncated > 0) {
@@ -91,7 +106,7 @@ void embed(const Arguments& arguments) {
 int run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Embeds each line of TEXTS as a row of the tensor `embeddings` in OUT.");
-  arguments.add_to(app, "BERT");
+  arguments.add_to(app, "BERT", "bfloat16");
   app.add_option("TEXTS", arguments.texts, "UTF-8, with one text on each line")
       ->check(CLI::ExistingFile)
       ->required();

@@ -31,12 +31,12 @@ Tokenizer load_tokenizer(const Recipe& recipe) {
   return {std::move(vocabulary), recipe.max_tokens};
 }
 
-Encoder Encoder::load(const std::filesystem::path& folder) {
+Encoder Encoder::load(const std::filesystem::path& folder, jagged::DType dtype) {
   const Recipe recipe = Recipe::read(folder);
   Tokenizer tokenizer = load_tokenizer(recipe);
-  const Model model = Model::load(recipe.transformer);
+  const Model model = Model::load(recipe.transformer, dtype);
   const auto encode = [model, recipe](const jagged::JaggedTensor& ids) {
-    const jagged::Tensor pooled = pool(model(ids), recipe.pooling);
+    const jagged::Tensor pooled = to(pool(model(ids), recipe.pooling), jagged::DType::float32);
     return recipe.normalize ? normalize(pooled) : pooled;
   };
   return {recipe, std::move(tokenizer), model, jagged::compile(encode)};

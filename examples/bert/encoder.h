@@ -12,8 +12,11 @@ namespace bert {
 
 // Gives each text one vector, as sentence-transformers does. Threads may share it.
 struct Encoder {
-  // Reads a Hugging Face folder onto the current device.
-  static Encoder load(const std::filesystem::path& folder);
+  // Reads a Hugging Face folder onto the current device, to compute in `dtype`.
+  static Encoder load(const std::filesystem::path& folder,
+                      jagged::DType dtype = jagged::DType::float32);
+  // Unlike float16, it has float32's range, so that no model overflows in it.
+  static constexpr jagged::DType kDTypeOnGpu = jagged::DType::bfloat16;
 
   Recipe recipe;
   Tokenizer tokenizer;

@@ -50,16 +50,17 @@ struct Layer {
   jagged::JaggedTensor operator()(const jagged::JaggedTensor& x) const;
 };
 
-// BERT in float32, on texts of any lengths. Threads may share it.
+// BERT on texts of any lengths. Threads may share it.
 struct Model {
-  // Reads a Hugging Face folder onto the current device.
-  static Model load(const std::filesystem::path& folder);
+  // Reads a Hugging Face folder onto the current device, to compute in `dtype`.
+  static Model load(const std::filesystem::path& folder,
+                    jagged::DType dtype = jagged::DType::float32);
 
   Config config;
   Embeddings embeddings;
   std::vector<Layer> layers;
 
-  // From token ids [B, j] to the last hidden states, f32[B, j, hidden_size].
+  // From token ids [B, j] to the last hidden states, [B, j, hidden_size].
   jagged::JaggedTensor operator()(const jagged::JaggedTensor& ids) const;
 };
 

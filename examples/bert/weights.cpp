@@ -11,25 +11,28 @@ namespace bert {
 namespace {
 
 using jagged::Activation;
+using jagged::DType;
 using jagged::Tensor;
 
 class Weights {
  public:
-  Weights(const std::filesystem::path& folder, const Config& config)
+  Weights(const std::filesystem::path& folder, const Config& config, DType dtype)
       : config_(config),
+        dtype_(dtype),
         stored_(folder),
         // A checkpoint with a task's head keeps the encoder under this name.
         prefix_(stored_.checkpoint().contains("bert.embeddings.word_embeddings.weight") ? "bert."
                                                                                         : "") {}
 
   Embeddings embeddings() const {
-    const auto table = [&](const std::string& name, int64_t rows) {
-      return tensor("embeddings." + name + "_embeddings.weight", {rows, config_.hidden_size});
+    const auto table = [&](const std::string& name, int64_t rows, DType dtype) {
+      return named(prefix_ + "embeddings." + name + "_embeddings.weight",
+                   {rows, config_.hidden_size}, dtype);
     };
-    return {.words = table("word", config_.vocabulary_size),
-            .positions = with_name(table("position", config_.max_positions) +
-                                       table("token_type", config_.token_types)[0],
-                                   prefix_ + "embeddings.positions"),
+    const Tensor positions = table("position", config_.max_positions, DType::float32) +
+                             table("token_type", config_.token_types, DType::float32)[0];
+    return {.words = table("word", config_.vocabulary_size, dtype_),
+            .positions = with_name(to(positions, dtype_), prefix_ + "embeddings.positions"),
             .norm = layer_norm("embeddings")};
   }
 
@@ -50,17 +53,18 @@ class Weights {
 
   Linear head() const {
     const jagged::SymInt labels = stored_.checkpoint().tensor("classifier.bias").numel();
-    return {.weight = pack_weight(named("classifier.weight", {labels, config_.hidden_size})),
-            .bias = named("classifier.bias", {labels})};
+    return {
+        .weight = pack_weight(named("classifier.weight", {labels, config_.hidden_size}, dtype_)),
+        .bias = named("classifier.bias", {labels}, dtype_)};
   }
 
  private:
   Tensor tensor(const std::string& name, const jagged::Shape& sizes) const {
-    return named(prefix_ + name, sizes);
+    return named(prefix_ + name, sizes, dtype_);
   }
 
-  Tensor named(const std::string& name, const jagged::Shape& sizes) const {
-    return to(stored_.load(name, sizes), jagged::DType::float32);
+  Tensor named(const std::string& name, const jagged::Shape& sizes, DType dtype) const {
+    return to(stored_.load(name, sizes), dtype);
   }
 
   Linear linear(const std::string& module, int64_t outputs, int64_t inputs,
@@ -83,24 +87,29 @@ class Weights {
   }
 
   LayerNorm layer_norm(const std::string& module) const {
-    const std::string name = module + ".LayerNorm.";
+    const std::string name = prefix_ + module + ".LayerNorm.";
     // Checkpoints that began in TensorFlow keep its names.
-    const bool old = stored_.checkpoint().contains(prefix_ + name + "gamma");
-    return {.weight = tensor(name + (old ? "gamma" : "weight"), {config_.hidden_size}),
-            .bias = tensor(name + (old ? "beta" : "bias"), {config_.hidden_size}),
+    const bool old = stored_.checkpoint().contains(name + "gamma");
+    // Rounding these would save nothing, and move every token the same way.
+    const auto exact = [&](const std::string& part) {
+      return named(name + part, {config_.hidden_size}, DType::float32);
+    };
+    return {.weight = exact(old ? "gamma" : "weight"),
+            .bias = exact(old ? "beta" : "bias"),
             .eps = config_.layer_norm_eps};
   }
 
   Config config_;
+  DType dtype_;
   common::StoredWeights stored_;
   std::string prefix_;
 };
 
 }  // namespace
 
-Model Model::load(const std::filesystem::path& folder) {
+Model Model::load(const std::filesystem::path& folder, DType dtype) {
   const Config config = Config::read(folder);
-  const Weights weights(folder, config);
+  const Weights weights(folder, config, dtype);
   Model model{.config = config, .embeddings = weights.embeddings(), .layers = {}};
   for (int64_t i = 0; i < config.layers; ++i) model.layers.push_back(weights.layer(i));
   return model;
@@ -108,7 +117,7 @@ Model Model::load(const std::filesystem::path& folder) {
 
 Classifier Classifier::load(const std::filesystem::path& folder) {
   const Model model = Model::load(folder);
-  const Weights weights(folder, model.config);
+  const Weights weights(folder, model.config, DType::float32);
   return {model, weights.pooler(), weights.head()};
 }
 

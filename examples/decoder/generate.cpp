@@ -15,13 +15,11 @@
 namespace decoder {
 namespace {
 
-using jagged::DType;
-
 struct Arguments : common::ModelFlags {
   std::string prompts;
   int64_t max_new_tokens = 0;
-  std::string dtype = "float32";
   bool ignores_end_tokens = false;
+  bool is_eager = false;
   SchedulerOptions scheduler;
 };
 
@@ -72,29 +70,29 @@ void generate(const Arguments& arguments) {
   const jagged::Device device = arguments.device();
   jagged::Context context({.threads = arguments.threads, .device = device});
   const jagged::ContextScope scope(context);
-  const Model model =
-      Model::load(arguments.model, arguments.dtype == "float32"   ? DType::float32
-                                   : arguments.dtype == "float16" ? DType::float16
-                                                                  : DType::bfloat16);
+  const Model model = Model::load(arguments.model, arguments.dtype());
   context.synchronize();
 
   const auto start = std::chrono::steady_clock::now();
   SchedulerOptions options = arguments.scheduler;
   options.stops_at_end_tokens = !arguments.ignores_end_tokens;
+  options.replays_graphs = !arguments.is_eager;
   if (options.cache_tokens == 0) options.cache_tokens = default_cache_tokens(model, requests);
   Scheduler scheduler(model, options);
   for (Request& request : requests) scheduler.submit(std::move(request));
   const int64_t tokens = print_in_order(scheduler);
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  fmt::print(stderr, "Generated {} token{} in {:.3f} s\n", tokens, tokens == 1 ? "" : "s",
-             time.count());
+  const int64_t graphs = scheduler.stats().captures;
+  fmt::print(
+      stderr, "Generated {} token{} in {:.3f} s{}\n", tokens, tokens == 1 ? "" : "s", time.count(),
+      graphs == 0 ? "" : fmt::format(", with {} CUDA graph{}", graphs, graphs == 1 ? "" : "s"));
 }
 
 int run(int argc, char** argv) {
   Arguments arguments;
   const CLI::Range count(1, INT32_MAX);
   CLI::App app("Continues each line of PROMPTS, and prints its new token ids on a line.");
-  arguments.add_to(app, "Llama or Phi-3");
+  arguments.add_to(app, "Llama or Phi-3", "the checkpoint's own");
   app.add_option("--max-new-tokens", arguments.max_new_tokens, "The most for each prompt")
       ->check(count)
       ->required();
@@ -109,9 +107,7 @@ int run(int argc, char** argv) {
   app.add_option("--cache-tokens", arguments.scheduler.cache_tokens,
                  "The KV cache's size; by default up to 4 GiB, or what one prompt needs")
       ->check(count);
-  app.add_option("--dtype", arguments.dtype, "Of the activations and the KV cache")
-      ->check(CLI::IsMember({"float32", "bfloat16", "float16"}))
-      ->capture_default_str();
+  app.add_flag("--no-graphs", arguments.is_eager, "On a GPU, launch each kernel by itself");
   app.add_option("PROMPTS", arguments.prompts, "Token ids, with one prompt on each line")
       ->check(CLI::ExistingFile)
       ->required();

@@ -79,9 +79,10 @@ struct Layer {
 
 // The next tokens of some sequences: whole prompts, chunks and single tokens in any mix.
 struct Model {
-  // Reads a Hugging Face folder onto the current device, to compute in `dtype`.
+  // Reads a Hugging Face folder onto the current device, to compute in `dtype` or, if that is
+  // none, in the one that its matrices are stored in.
   static Model load(const std::filesystem::path& folder,
-                    jagged::DType dtype = jagged::DType::float32);
+                    std::optional<jagged::DType> dtype = jagged::DType::float32);
 
   Config config;
   jagged::DType dtype = jagged::DType::float32;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <stdexcept>
 
@@ -19,12 +20,7 @@ Scheduler::Scheduler(const Model& model, const SchedulerOptions& options)
     : model_(model),
       options_(options),
       cache_(model.make_cache(options.cache_tokens)),
-      unreserved_tokens_(cache_.free_pages() * Model::kPageSize),
-      choose_([&model](const jagged::JaggedTensor& ids, const jagged::PagedKV& kv,
-                       const jagged::Tensor& whole_lengths) {
-        const jagged::Tensor logits = model.head(last_token(model(ids, kv, whole_lengths)));
-        return std::pair(argmax(logits, -1), max(logits, -1));
-      }) {
+      unreserved_tokens_(cache_.free_pages() * Model::kPageSize) {
   options_.cache_tokens = unreserved_tokens_;
   if (options.prefill_chunk < 1 || options.token_budget < options.prefill_chunk) {
     throw std::invalid_argument(
@@ -90,6 +86,38 @@ std::vector<size_t> Scheduler::plan() {
   return chosen;
 }
 
+// A graph's products cost its full capacity, so there is one for each power of two. Past the last,
+// the kernels take far longer than their launches.
+const Scheduler::Chooser& Scheduler::chooser_for(const Step& step) {
+  constexpr int64_t kSmallestGraph = 8;
+  constexpr int64_t kLargestGraph = 256;
+  jagged::CompileOptions options;
+  int64_t capacity = 0;
+  if (options_.replays_graphs && model_.embeddings.device().is_cuda() &&
+      step.tokens() == step.sequences() && step.sequences() <= kLargestGraph) {
+    capacity = std::max<int64_t>(std::bit_ceil<uint64_t>(step.sequences()), kSmallestGraph);
+    options.graph = {.tokens = capacity, .sequences = capacity, .length_bound = 1};
+  }
+  const auto choose = [&model = model_](const jagged::JaggedTensor& ids, const jagged::PagedKV& kv,
+                                        const jagged::Tensor& whole_lengths) {
+    const jagged::Tensor logits = model.head(last_token(model(ids, kv, whole_lengths)));
+    return std::pair(argmax(logits, -1), max(logits, -1));
+  };
+  return choosers_.try_emplace(capacity, choose, options).first->second;
+}
+
+jagged::ProgramStats Scheduler::stats() const {
+  jagged::ProgramStats all;
+  for (const auto& [capacity, chooser] : choosers_) {
+    const jagged::ProgramStats own = chooser.stats();
+    all.hits += own.hits;
+    all.traces += own.traces;
+    all.captures += own.captures;
+    std::ranges::copy(own.retrace_reasons, std::back_inserter(all.retrace_reasons));
+  }
+  return all;
+}
+
 std::pair<TokenIds, std::vector<float>> Scheduler::run(const std::vector<size_t>& chosen) {
   Step step;
   for (const size_t place : chosen) {
@@ -98,7 +126,7 @@ std::pair<TokenIds, std::vector<float>> Scheduler::run(const std::vector<size_t>
     cache_.truncate(running.sequence, running.done);
     step.add(running.sequence, running.tokens, running.done, next_count(running));
   }
-  const auto [best, logits] = step.run(choose_, cache_);
+  const auto [best, logits] = step.run(chooser_for(step), cache_);
   return {best.to_vector<int32_t>(), logits.to_vector<float>()};
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -20,6 +21,8 @@ struct SchedulerOptions {
   int64_t prefill_chunk = 512;
   int64_t cache_tokens = 0;
   bool stops_at_end_tokens = true;
+  // On a GPU, a step of one token for each request is one CUDA graph.
+  bool replays_graphs = true;
 };
 
 struct Request {
@@ -58,9 +61,14 @@ class Scheduler {
   // called again.
   std::vector<Completion> step();
 
-  jagged::ProgramStats stats() const { return choose_.stats(); }
+  // Over all its programs.
+  jagged::ProgramStats stats() const;
 
  private:
+  // Gives each sequence's best token, and that one's logit.
+  using Chooser = jagged::Program<std::pair<jagged::Tensor, jagged::Tensor>(
+      const jagged::JaggedTensor&, const jagged::PagedKV&, const jagged::Tensor&)>;
+
   struct Running {
     Request request;
     int64_t sequence = 0;
@@ -75,6 +83,7 @@ class Scheduler {
   bool admit(int64_t room);
   // The places in running_ of those that the next step takes.
   std::vector<size_t> plan();
+  const Chooser& chooser_for(const Step& step);
   // Each chosen request's best token, and that one's logit.
   std::pair<TokenIds, std::vector<float>> run(const std::vector<size_t>& chosen);
   std::optional<Ending> extend(Running& running, int32_t token);
@@ -85,10 +94,8 @@ class Scheduler {
   jagged::PagedKVCache cache_;
   // A request reserves all that it might need, so none is ever stopped for room.
   int64_t unreserved_tokens_;
-  // Gives each sequence's best token, and that one's logit.
-  jagged::Program<std::pair<jagged::Tensor, jagged::Tensor>(
-      const jagged::JaggedTensor&, const jagged::PagedKV&, const jagged::Tensor&)>
-      choose_;
+  // By the sequences that their graphs hold; 0 has none.
+  std::map<int64_t, Chooser> choosers_;
   std::deque<Request> waiting_;
   std::vector<Running> running_;
 };

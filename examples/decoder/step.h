@@ -28,6 +28,9 @@ class Step {
     ids_.insert(ids_.end(), whole.begin() + first, whole.begin() + first + count);
   }
 
+  int64_t sequences() const { return std::ssize(sequences_); }
+  int64_t tokens() const { return std::ssize(ids_); }
+
   // Extends the cache, and gives program(ids, kv, whole_lengths).
   template <class Program>
   auto run(const Program& program, jagged::PagedKVCache& cache) const {

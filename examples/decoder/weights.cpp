@@ -19,8 +19,14 @@ using jagged::Tensor;
 
 class Weights {
  public:
-  Weights(const std::filesystem::path& folder, const Config& config, jagged::DType dtype)
-      : config_(config), dtype_(dtype), folder_(folder), stored_(folder) {}
+  Weights(const std::filesystem::path& folder, const Config& config,
+          std::optional<jagged::DType> dtype)
+      : config_(config),
+        folder_(folder),
+        stored_(folder),
+        dtype_(dtype ? *dtype : stored_dtype()) {}
+
+  jagged::DType dtype() const { return dtype_; }
 
   Tensor table(const std::string& module) {
     return matrix(module + ".weight", config_.vocabulary_size, config_.hidden_size);
@@ -64,6 +70,12 @@ class Weights {
  private:
   // Projections of one input, each with its number of outputs.
   using Parts = std::vector<std::pair<std::string, int64_t>>;
+
+  // Of a matrix that every layout has. Tables and norms are often kept wider.
+  jagged::DType stored_dtype() const {
+    const jagged::Shape sizes = {config_.hidden_size, config_.intermediate_size};
+    return stored_.load("model.layers.0.mlp.down_proj.weight", sizes).dtype();
+  }
 
   Attention attention(const std::string& prefix) {
     const int64_t queries = config_.heads * config_.head_size;
@@ -116,9 +128,9 @@ class Weights {
   }
 
   Config config_;
-  jagged::DType dtype_;
   std::filesystem::path folder_;
   common::StoredWeights stored_;
+  jagged::DType dtype_;
   std::set<std::string> used_;
 };
 
@@ -128,13 +140,13 @@ Tensor frequencies_on_device(const std::vector<float>& list, const std::string& 
 
 }  // namespace
 
-Model Model::load(const std::filesystem::path& folder, jagged::DType dtype) {
+Model Model::load(const std::filesystem::path& folder, std::optional<jagged::DType> dtype) {
   const Config config = Config::read(folder);
   Weights weights(folder, config, dtype);
   const Tensor embeddings = weights.embeddings();
   Model model{
       .config = config,
-      .dtype = dtype,
+      .dtype = weights.dtype(),
       .embeddings = embeddings,
       .short_frequencies = frequencies_on_device(config.rope.short_frequencies, "rope.short"),
       .long_frequencies = frequencies_on_device(config.rope.long_frequencies, "rope.long"),

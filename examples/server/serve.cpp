@@ -32,7 +32,8 @@ void serve(Arguments arguments) {
   const jagged::Device device = arguments.device();
   jagged::Context loading({.threads = arguments.threads, .device = device});
   const jagged::ContextScope scope(loading);
-  bert::Encoder encoder = bert::Encoder::load(arguments.model);
+  bert::Encoder encoder =
+      bert::Encoder::load(arguments.model, arguments.dtype().value_or(bert::Encoder::kDTypeOnGpu));
   loading.synchronize();
   const ServedModel model{std::filesystem::canonical(arguments.model).filename(),
                           std::move(encoder), arguments.truncate};
@@ -47,7 +48,7 @@ void serve(Arguments arguments) {
 int run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Serves POST /v1/embeddings, as OpenAI's API does, and GET /health.");
-  arguments.add_to(app, "BERT");
+  arguments.add_to(app, "BERT", "bfloat16");
   app.add_option("--port", arguments.http.port, "0 takes any that is free")
       ->check(CLI::Range(0, 65535))
       ->capture_default_str();

@@ -34,6 +34,17 @@ void launch_loop(void (*kernel)(Parameter), int64_t threads, const Gpu& gpu,
         "launch a kernel");
 }
 
+// A loop over `blocks` blocks' worth of work, with shared memory.
+template <class Parameter>
+void launch_blocks(void (*kernel)(Parameter), int64_t blocks, int threads, int shared_bytes,
+                   const Gpu& gpu, const Parameter& parameter) {
+  constexpr int64_t kBlocksPerMultiprocessor = 32;
+  blocks = std::clamp<int64_t>(blocks, 1, kBlocksPerMultiprocessor * gpu.multiprocessors);
+  check(launch_kernel(kernel, {static_cast<int>(blocks), threads, shared_bytes}, gpu.stream,
+                      parameter),
+        "launch a kernel");
+}
+
 // The first of `begin` to `end` for which is_past is true, or else `end`. It must stay true after.
 template <class Predicate>
 JAGGED_DEVICE int64_t find_first(int64_t begin, int64_t end, const Predicate& is_past) {

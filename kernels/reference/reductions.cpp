@@ -126,6 +126,9 @@ void layer_norm(const LayerNormArgs& args, Resources& /*resources*/) {
     for (int64_t i = 0; args.residual != nullptr && i < std::ssize(x); ++i) {
       const int64_t offset = packed_offset(args.x, segment, i, column) * element_size(args.x.dtype);
       x[i] += load_element<double>(args.residual + offset, args.x.dtype);
+      if (args.sum == nullptr) continue;
+      put(x[i], args.sum + offset, 0, args.x.dtype);
+      x[i] = load_element<double>(args.sum + offset, args.x.dtype);
     }
     const auto size = static_cast<double>(x.size());
     const double mean = args.centers ? std::accumulate(x.begin(), x.end(), 0.0) / size : 0;

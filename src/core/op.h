@@ -134,6 +134,8 @@ struct Op {
   double (*flops)(const Call&, const Types&) = nullptr;
   // It writes to this many of its first inputs, which are also its results.
   size_t updates = 0;
+  // If it takes a PagedKV, the place of the first of its four fields among the inputs.
+  std::optional<size_t> pool = {};
 
   static constexpr std::string_view kUsersSuffix = ".user";
 

@@ -30,6 +30,8 @@ void CallersAllocator::deallocate(void* data, size_t bytes) noexcept {
       return kept_.push_back({data, bytes});
     }
   }
+  // This thread may be capturing another stream.
+  const BesideCaptures beside;
   inner_->deallocate(data, bytes);
 }
 

@@ -22,7 +22,14 @@ class GraphAllocator final : public Allocator {
 
 }  // namespace
 
-std::function<void()> capture_graph(cudaStream_t stream, const std::function<void()>& body) {
+OwnedStream make_side_stream() {
+  cudaStream_t side = nullptr;
+  check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking), "create a stream");
+  return {side, cudaStreamDestroy};
+}
+
+std::shared_ptr<CUgraphExec_st> capture_graph(cudaStream_t stream,
+                                              const std::function<void()>& body) {
   // In this mode other threads may go on allocating.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a capture");
   cudaGraph_t graph = nullptr;
@@ -40,12 +47,11 @@ std::function<void()> capture_graph(cudaStream_t stream, const std::function<voi
   const cudaError_t status = cudaGraphInstantiate(&ready, graph, 0);
   ignore(cudaGraphDestroy(graph));
   check(status, "instantiate a graph");
-  const std::shared_ptr<CUgraphExec_st> owned(ready, [](cudaGraphExec_t done) {
-    // A program may be dropped during any thread's capture.
-    const BesideCaptures any;
-    ignore(cudaGraphExecDestroy(done));
-  });
-  return [owned, stream] { check(cudaGraphLaunch(owned.get(), stream), "launch a graph"); };
+  return {ready, [](cudaGraphExec_t done) {
+            // A program may be dropped during any thread's capture.
+            const BesideCaptures any;
+            ignore(cudaGraphExecDestroy(done));
+          }};
 }
 
 Memory& graph_memory(int device) {
@@ -64,11 +70,10 @@ Memory& graph_memory(int device) {
 Allocation allocate_invalid_list(int device, int64_t bytes) {
   Allocation list = graph_memory(device).allocate_storage(bytes);
   const BesideCaptures beside;
-  cudaStream_t side = nullptr;
-  check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking), "create a stream");
-  const std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> owned(side, cudaStreamDestroy);
-  check(cudaMemsetAsync(list.data, kernels::kInvalidOffset & 0xFF, bytes, side), "prepare a list");
-  check(cudaStreamSynchronize(side), "prepare a list");
+  const OwnedStream side = make_side_stream();
+  check(cudaMemsetAsync(list.data, kernels::kInvalidOffset & 0xFF, bytes, side.get()),
+        "prepare a list");
+  check(cudaStreamSynchronize(side.get()), "prepare a list");
   return list;
 }
 

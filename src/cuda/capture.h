@@ -25,8 +25,13 @@ struct Capture {
   DeviceCache cache{std::numeric_limits<size_t>::max()};
 };
 
-// Gives what launches the graph on that stream.
-std::function<void()> capture_graph(cudaStream_t stream, const std::function<void()>& body);
+using OwnedStream = std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)>;
+// One that the default stream does not wait for.
+OwnedStream make_side_stream();
+
+// What `body` puts on the stream, ready to launch.
+std::shared_ptr<CUgraphExec_st> capture_graph(cudaStream_t stream,
+                                              const std::function<void()>& body);
 
 // What a GPU's graphs draw on. Dead graphs' blocks wait there for the next, since freeing them
 // would wait for the whole device. No stream may still be using a block that goes back.

@@ -132,7 +132,19 @@ class GpuStream final : public Stream {
 
   std::function<void()> capture(const std::function<void()>& body) override {
     const DeviceScope scope(gpu_.index);
-    return capture_graph(gpu_.stream, body);
+    // CUDA cannot capture the default stream, though it can launch a graph there.
+    const OwnedStream stand_in = make_side_stream();
+    cudaStream_t stream = gpu_.stream;
+    if (stream == nullptr || stream == cudaStreamLegacy) gpu_.stream = stand_in.get();
+    std::shared_ptr<CUgraphExec_st> graph;
+    try {
+      graph = capture_graph(gpu_.stream, body);
+    } catch (...) {
+      gpu_.stream = stream;
+      throw;
+    }
+    gpu_.stream = stream;
+    return [graph, stream] { check(cudaGraphLaunch(graph.get(), stream), "launch a graph"); };
   }
 
   void will_read(const Tensor& x) override { use(storage_of(x), false); }

@@ -87,8 +87,11 @@ void launch_append(const Call& call, const Values& /*results*/, Context::Impl& c
   context.launch(args);
 }
 
-constexpr Op kAppendKV{
-    .name = "append_kv", .shape_rule = append_type, .launch = launch_append, .updates = 2};
+constexpr Op kAppendKV{.name = "append_kv",
+                       .shape_rule = append_type,
+                       .launch = launch_append,
+                       .updates = 2,
+                       .pool = 0};
 
 }  // namespace
 

@@ -21,7 +21,8 @@ const Op& pack_weight_op();
 Attribute activation_attribute(Activation activation);
 
 // For layer_norm and rms_norm, the form whose fourth input, of x's type, is first added to x.
-const Op* with_residual(const Op& norm);
+// If it keeps the sum, that is its second result.
+const Op* with_residual(const Op& norm, bool keeps_sum);
 
 // None for an operation that is not elementwise.
 std::optional<detail::Function> elementwise_function(const Op& op);

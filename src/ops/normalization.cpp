@@ -57,8 +57,9 @@ void normalize_gradient(Backward& backward) {
   const double eps = eps_of(backward.call);
   const Array x = widened(backward.input(kNormed));
   const Array g = backward.cotangent();
-  const Array norm = sqrt(sum_along(x * x, dim));
-  const Array y = x / maximum(norm, eps);
+  const Array y(backward.again({x})[0]);
+  // It squares no x, which could overflow. Below eps it is not the norm, but is below eps too.
+  const Array norm = sum_along(x * y, dim);
   const Array along = where(norm < eps, 0, sum_along(g * y, dim));
   backward.give(kNormed, (g - y * along) / maximum(norm, eps));
 }
@@ -100,6 +101,10 @@ Types layer_norm_type(const Call& call) {
   return rescaled_type(call);
 }
 
+Types norm_and_sum_type(const Call& call) {
+  return {layer_norm_type(call)[0], rescaled_type(call)[0]};
+}
+
 template <bool kCenters>
 void launch_layer_norm(const Call& call, const Values& results, Context::Impl& context) {
   const Operand x(call.inputs[kNormed]);
@@ -112,7 +117,15 @@ void launch_layer_norm(const Call& call, const Values& results, Context::Impl& c
   if (adds && !residual.is_contiguous()) residual = clone(residual);
   context.launch(kernels::LayerNormArgs{input.segments(), data_of(results[0]),
                                         parameter(kNormWeight), parameter(kNormBias), eps_of(call),
-                                        kCenters, static_cast<const std::byte*>(residual.data())});
+                                        kCenters, static_cast<const std::byte*>(residual.data()),
+                                        results.size() > 1 ? data_of(results[1]) : nullptr});
+}
+
+// sqrt(a^2 + b^2), for a and b of any size that are not negative.
+Array hypotenuse(const Array& a, double b) {
+  const Array longer = maximum(a, b);
+  const Array ratio = where(a < b, a, b) / longer;
+  return longer * sqrt(ratio * ratio + 1);
 }
 
 template <bool kCenters>
@@ -120,10 +133,14 @@ void layer_norm_gradient(Backward& backward) {
   const auto mean_of = [](const Array& x) {
     return x.visit([](const auto& own) { return mean(own, -1, {.keepdim = true}); });
   };
-  Array x = widened(backward.input(kNormed));
-  if (kCenters) x = x - mean_of(x);
-  const Array spread = sqrt(mean_of(x * x) + eps_of(backward.call));
-  const Array normed = x / spread;
+  const double eps = eps_of(backward.call);
+  const Array x = widened(backward.input(kNormed));
+  const Array normed = x.visit([&](const auto& own) {
+    return kCenters ? layer_norm(own, {}, {}, {eps}) : rms_norm(own, {}, {eps});
+  });
+  // Squares of x could overflow. With this, spread^2 = 2 * half * spread + eps.
+  const Array half = mean_of((kCenters ? x - mean_of(x) : x) * normed) / 2;
+  const Array spread = half + hypotenuse(half, std::sqrt(eps));
   const Array g = widened(backward.cotangent());
   backward.give(kNormWeight, [&] { return g * normed; });
   backward.give(kNormBias, g);
@@ -136,12 +153,8 @@ void layer_norm_gradient(Backward& backward) {
 
 // Only the passes write the residual forms, and they run after the gradient is taken.
 template <bool kCenters>
-constexpr Op norm_op(std::string_view name) {
-  return {name,
-          layer_norm_type,
-          nullptr,
-          launch_layer_norm<kCenters>,
-          layer_norm_gradient<kCenters>,
+constexpr Op norm_op(std::string_view name, Types (*type)(const Call&) = layer_norm_type) {
+  return {name,           type, nullptr, launch_layer_norm<kCenters>, layer_norm_gradient<kCenters>,
           Reach::last_dim};
 }
 
@@ -149,6 +162,8 @@ constexpr Op kLayerNorm = norm_op<true>("layer_norm");
 constexpr Op kRmsNorm = norm_op<false>("rms_norm");
 constexpr Op kResidualLayerNorm = norm_op<true>("layer_norm.residual");
 constexpr Op kResidualRmsNorm = norm_op<false>("rms_norm.residual");
+constexpr Op kLayerNormAndSum = norm_op<true>("layer_norm.residual_kept", norm_and_sum_type);
+constexpr Op kRmsNormAndSum = norm_op<false>("rms_norm.residual_kept", norm_and_sum_type);
 
 template <class AnyTensor>
 AnyTensor norm(const Op& op, const AnyTensor& x, const std::optional<Tensor>& weight,
@@ -159,10 +174,10 @@ AnyTensor norm(const Op& op, const AnyTensor& x, const std::optional<Tensor>& we
 
 }  // namespace
 
-const Op* with_residual(const Op& norm) {
-  return &norm == &kLayerNorm ? &kResidualLayerNorm
-         : &norm == &kRmsNorm ? &kResidualRmsNorm
-                              : nullptr;
+const Op* with_residual(const Op& norm, bool keeps_sum) {
+  if (&norm == &kLayerNorm) return keeps_sum ? &kLayerNormAndSum : &kResidualLayerNorm;
+  if (&norm == &kRmsNorm) return keeps_sum ? &kRmsNormAndSum : &kResidualRmsNorm;
+  return nullptr;
 }
 
 Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight,

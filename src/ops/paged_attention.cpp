@@ -50,7 +50,8 @@ void launch_paged_attention(const Call& call, const Values& results, Context::Im
 constexpr Op kPagedAttention{.name = "scaled_dot_product_attention.paged",
                              .shape_rule = paged_attention_type,
                              .launch = launch_paged_attention,
-                             .flops = paged_flops};
+                             .flops = paged_flops,
+                             .pool = kFirstOfPool};
 
 Values attend_to_pages(const JaggedTensor& query, const PagedKV& kv,
                        const AttentionOptions& options, bool with_lse) {

@@ -11,8 +11,8 @@
 
 namespace jagged::tracing {
 
-// A program's CUDA graphs, one for each trace and context. Each has buffers of the full capacity.
-// A call copies its arguments in, with empty sequences to fill the batch, and its results out.
+// A program's CUDA graphs, one for each trace and context. A call copies its arguments in,
+// and its results out.
 class Replays {
  public:
   explicit Replays(const GraphCapacity& capacity);

@@ -26,7 +26,7 @@ class SpareRoom {
 
   void check() const {
     for (const Node& node : graph_.nodes) {
-      if (node.writes > 0) refuse("it writes to a tensor", node.call_site);
+      if (node.writes > 0 && !node.op->pool) refuse("it writes to a tensor", node.call_site);
     }
     for (const Input& result : graph_.results) {
       if (!result.size && !graph_.variables[result.variable].has_elements())
@@ -79,6 +79,8 @@ class SpareRoom {
 
   // A dense tensor may have spare room only as rows after the real ones, which stay rows.
   bool keeps_rows_apart(const Node& node) const {
+    // An empty sequence appends nothing.
+    if (node.writes > 0) return true;
     const Variable& result = graph_.variables[node.results[0]];
     const int64_t rows = std::max<int64_t>(result.ragged_dim - 1, 0);
     for (int64_t dim = 0; dim < std::ssize(result.sizes); ++dim) {
@@ -123,9 +125,11 @@ class SpareRoom {
 }  // namespace
 
 std::optional<VariableId> batch_counted_by(const Graph& graph, const Variable& x) {
-  if (x.kind != Kind::tensor || x.sizes.empty() || !x.sizes[0].is_symbolic()) return std::nullopt;
-  return find_batch(
-      graph, [&](const Variable& batch) { return known_equal(batch.batch_size, x.sizes[0]); });
+  const bool has_rows = x.kind == Kind::tensor && !x.sizes.empty();
+  const SymInt count = has_rows ? x.sizes[0] : x.kind == Kind::ragged ? x.batch_size : 0;
+  if (!count.is_symbolic()) return std::nullopt;
+  return find_batch(graph,
+                    [&](const Variable& batch) { return known_equal(batch.batch_size, count); });
 }
 
 std::optional<VariableId> batch_with_lengths_of(const Graph& graph, const Variable& x) {

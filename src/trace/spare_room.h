@@ -6,7 +6,7 @@
 
 namespace jagged::tracing {
 
-// The first batch among the arguments whose number of sequences is x's first size.
+// The first batch among the arguments whose number of sequences is x's first size, or a Ragged's.
 std::optional<VariableId> batch_counted_by(const Graph& graph, const Variable& x);
 // The first that has x's lengths.
 std::optional<VariableId> batch_with_lengths_of(const Graph& graph, const Variable& x);

@@ -66,6 +66,93 @@ TEST_P(CudaKernels, EveryEpilogueFollowsEveryKindOfProduct) {
   }
 }
 
+TEST_P(CudaKernels, NormsTakeEveryTeamAndWayOfAccess) {
+  for (const DType dtype : kFloatDTypes) {
+    for (const int64_t width : {8, 100, 384, 1032, 16392}) {
+      SCOPED_TRACE(text(dtype) + " " + text(width));
+      Items results;
+      expect_as_reference(
+          [&] {
+            Random random(3);
+            const Tensor x = random.normal({width > 2000 ? 2 : 11, width}, dtype);
+            const Tensor weight = random.normal({width}, dtype);
+            const Tensor wide = to(weight, DType::float32);
+            const auto with_sum = compile([&](const Tensor& a) {
+              const Tensor sum = a + ceil(a);
+              return std::pair(rms_norm(sum, weight), sum);
+            });
+            const auto [normed, sum] = with_sum(x);
+            return results = {layer_norm(x, weight, weight), layer_norm(x, wide, wide),
+                              layer_norm(misaligned(x), weight, weight), normed, sum};
+          },
+          2e-6);
+      EXPECT_TRUE(are_close({results[1], results[2]}, {results[0], results[0]}, 0));
+    }
+  }
+}
+
+TEST_P(CudaKernels, ReductionsSplitAndMerge) {
+  for (const DType dtype : {DType::bfloat16, DType::int32}) {
+    for (const int64_t width : {1, 17}) {
+      expect_as_reference(
+          [&] {
+            const JaggedTensor x = to(Random(4).normal({3, 0, 8200 / width + 9}, {width}), dtype);
+            Items results = {sum(x, kRaggedDim), argmax(x, kRaggedDim), cumsum(x, kRaggedDim),
+                             topk(x, 5, kRaggedDim).indices};
+            if (dtype == DType::int32) return results;
+            results.insert(results.end(), {softmax(x, kRaggedDim), normalize(x, {.dim = 1})});
+            return results;
+          },
+          2e-6);
+    }
+  }
+}
+
+TEST_P(CudaKernels, EveryInstanceOfBackwardAttentionMatchesTheReference) {
+  for (const DType dtype : kFloatDTypes) {
+    for (const int64_t size : {32, 64, 96, 128, 256}) {
+      SCOPED_TRACE(text(dtype) + " " + text(size));
+      expect_as_reference(
+          [&]() -> Items {
+            Random random(5);
+            const JaggedTensor query = random.normal({3, 0, 70}, {2, size}, dtype);
+            const JaggedTensor key = random.normal({5, 2, 70}, {1, size}, dtype);
+            const auto attend = [](const JaggedTensor& q, const JaggedTensor& k) {
+              return scaled_dot_product_attention(q, k, k, {.causal = true});
+            };
+            const auto [y, pullback] = vjp(attend, query, key);
+            const auto [of_query, of_key] = pullback(query / 8);
+            return {of_query, of_key};
+          },
+          dtype == DType::float32   ? 2e-5
+          : dtype == DType::float16 ? 2e-3
+                                    : 2e-2);
+    }
+  }
+}
+
+// The table has every operation: paged attention, gathers, embeddings and the rest.
+TEST_P(CudaKernels, EveryOperationRunsInEveryDType) {
+  for (const Record& record : table()) {
+    for (const DType dtype : record.dtypes) {
+      SCOPED_TRACE(record.name + " " + text(dtype));
+      Random random(6);
+      Sampler sampler({0, 4, 17, 1}, 24, dtype, false, random);
+      const auto [sample, expected] = with_context({.kernels = Kernels::reference}, [&] {
+        const Items drawn = record.sample(sampler);
+        return std::pair(drawn, record.run(drawn));
+      });
+      EXPECT_TRUE(are_close(record.run(arranged(sample, Layout::packed, random)), expected,
+                            record.tolerance));
+    }
+  }
+}
+
+TEST_P(CudaKernels, IndexAddSumsPieces) {
+  const Tensor sums = index_add(zeros({2, 3}), 0, ones({300}, DType::int32), counting({300, 3}));
+  EXPECT_EQ(floats(sums), (Floats{0, 0, 0, 134850, 135150, 135450}));
+}
+
 TEST_P(CudaKernels, ProductsMeetNoBankTwice) {
 #ifdef JAGGED_EMULATED
   const JaggedTensor x = Random(1).normal({200}, {64}, DType::bfloat16);

@@ -46,6 +46,71 @@ TEST_P(Replay, OneGraphServesAnyLengthsWithinItsCapacity) {
                  "321 tokens, but the capacity is 6 and 320");
 }
 
+TEST_P(Replay, TheDefaultStreamReplaysToo) {
+  with_context({.device = Device::cuda()}, [] {
+    const auto program = compile([](Batch x) { return cumsum(x, kRaggedDim); }, kAsGraph);
+    EXPECT_EQ(sequences(program(counting({2, 1}, {}))), (Nested{{1, 3}, {3}}));
+    EXPECT_EQ(sequences(program(counting({1, 3}, {}))), (Nested{{1}, {2, 5, 9}}));
+    EXPECT_EQ(program.stats().captures, 1);
+  });
+}
+
+JaggedTensor append_and_attend(Batch x, const PagedKV& kv) {
+  append_kv(kv.layer(0), x, -x);
+  return scaled_dot_product_attention(x, kv.layer(0), {.causal = true});
+}
+
+TEST_P(Replay, AppendsToACacheInPlace) {
+  const PagedKVCacheOptions options{.pages = 400, .page_size = 1, .kv_heads = 1, .head_size = 8};
+  PagedKVCache eager(options);
+  PagedKVCache replayed(options);
+  for (int i = 0; i < 3; ++i) ASSERT_EQ(eager.add(), replayed.add());
+  const auto program =
+      compile(append_and_attend,
+              {.graph = GraphCapacity{.tokens = 256, .sequences = 4, .length_bound = 250}});
+  Random random(1);
+  const auto step = [&](const Ints& ids, const Ints& counts) {
+    const JaggedTensor x = random.normal(counts, {1, 8});
+    return same_bits(program(x, replayed.extend(ids, counts)),
+                     append_and_attend(x, eager.extend(ids, counts)));
+  };
+  EXPECT_TRUE(step({0, 1}, {5, 2}));
+  EXPECT_TRUE(step({2, 0, 1}, {3, 1, 1}));
+  EXPECT_TRUE(step({1}, {250}));
+  EXPECT_EQ(program.stats().captures, 1);
+  // The table outgrows its room, and the cache the bound on a step's lengths.
+  EXPECT_TRUE(step({0, 1, 2}, {1, 1, 1}));
+  EXPECT_TRUE(step({2}, {1}));
+  EXPECT_TRUE(step({1, 2}, {1, 0}));
+  EXPECT_EQ(program.stats().captures, 2);
+  std::swap(eager, replayed);
+  EXPECT_TRUE(step({0, 1}, {1, 1}));
+  EXPECT_TRUE(step({0, 1}, {1, 1}));
+  EXPECT_EQ(program.stats().captures, 3);
+}
+
+TEST_P(Replay, TakesADenseTableAndAppendsOncePerCall) {
+  const Tensor pool = zeros({2, 2, 1, 1});
+  const Tensor values = clone(pool);
+  const auto program = compile(
+      [](Batch x, const PagedKV& kv) {
+        const Tensor before = sum(kv.keys);
+        append_kv(kv, x, x);
+        return before;
+      },
+      kAsGraph);
+  const Tensor table = tensor<int32_t>({1, 0}, {1, 2});
+  const auto append = [&](const JaggedTensor& x, int64_t length) {
+    return program(x, {pool, values, table, Ragged::from_lengths({length})});
+  };
+  EXPECT_EQ(floats(append(counting(Ints{2}, {1, 1}), 2)), Floats{0});
+  EXPECT_EQ(floats(append(counting(Ints{1}, {1, 1}), 3)), Floats{3});
+  EXPECT_EQ(floats(pool), (Floats{1, 0, 1, 2}));
+  EXPECT_EQ(program.stats().captures, 1);
+  EXPECT_INVALID(append({pool[1], Ragged::from_lengths({1})}, 4), "shares memory with the pool");
+  EXPECT_INVALID(append(counting(Ints{1}, {1, 1}), 5), "append_kv");
+}
+
 TEST_P(Replay, ABatchBuiltFromBuffersOfOneSizeNeedsOneGraph) {
   const auto program = compile(
       [](const Tensor& values, const Tensor& offsets) {
@@ -111,8 +176,11 @@ TEST_P(Replay, WhatSpareSequencesWouldChangeIsRefused) {
                        return sum(cat({y, y}), kRaggedDim);
                      }),
                      "cat would see the spare");
-  EXPECT_INVALID(with_context({.device = x.device()}, [&] { call([](Batch y) { return y; }); }),
-                 "default stream");
+  const auto overwrites = [](Batch y) {
+    copy_(y, y + y);
+    return y;
+  };
+  EXPECT_TRACE_ERROR(call(overwrites), "it writes to a tensor");
 }
 
 TEST_P(Replay, AProgramOutlivesEachFailedCudaCallOfItsCaptureAndLeaksNothing) {

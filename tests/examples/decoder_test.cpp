@@ -51,9 +51,9 @@ class TinyPhi {
                                     members + "}");
   }
 
-  decoder::Model load() const {
+  decoder::Model load(std::optional<DType> dtype = DType::float32) const {
     save_safetensors(folder / "model.safetensors", weights);
-    return decoder::Model::load(folder.path());
+    return decoder::Model::load(folder.path(), dtype);
   }
 
   Prompts read(const std::string& text) const {
@@ -100,6 +100,43 @@ TEST_P(Decoder, ATightBatchGivesWhatEachPromptGivesAloneOnTheReference) {
   EXPECT_EQ(complete(tiny.load(), prompts, 5,
                      {.token_budget = 10, .prefill_chunk = 8, .cache_tokens = 96}),
             expected);
+}
+
+TEST_F(CudaTest, DecodeStepsReplayAsGraphsInTheCheckpointsDType) {
+  const TinyPhi tiny;
+  const decoder::Model model = tiny.load(std::nullopt);
+  EXPECT_EQ(model.dtype, DType::bfloat16);
+  const Prompts prompts = prompts_of({2, 18, 1, 3, 2, 2, 5, 1, 4});
+  const auto run = [&](bool replays) {
+    decoder::Scheduler scheduler(model, {.cache_tokens = 400, .replays_graphs = replays});
+    // They end one by one, which takes the batch from a graph of 16 to one of 8.
+    for (int64_t i = 0; i < std::ssize(prompts); ++i) scheduler.submit({i, prompts[i], 3 + i % 7});
+    Prompts results(prompts.size());
+    while (!scheduler.is_idle()) {
+      for (const decoder::Completion& done : scheduler.step()) results.at(done.id) = done.tokens;
+    }
+    EXPECT_EQ(scheduler.stats().captures, replays ? 2 : 0);
+    return results;
+  };
+  EXPECT_EQ(run(true), run(false));
+}
+
+TEST_P(Decoder, ALayerSpendsNoKernelOnAResidualAndOneOnItsGate) {
+  const decoder::Model model = TinyPhi().load();
+  PagedKVCache cache = model.make_cache(16);
+  const JaggedTensor ids = to(counting(Ints{3}, {}), DType::int32);
+  const auto program = compile([&](const JaggedTensor& x, const PagedKV& kv, const Tensor& whole) {
+    return model(x, kv, whole);
+  });
+  PagedKV kv = cache.extend({cache.add()}, {3});
+  if (builds_raggeds_on_gpu()) kv.lengths = Ragged::from_lengths(tensor(Ints{3}));
+  program(ids, kv, tensor(Ints{3}));
+  std::map<std::string, int> counts;
+  const Trace trace = program.traces().at(0);
+  for (const auto& node : trace.nodes) ++counts[node.operation];
+  EXPECT_EQ(counts["rms_norm.residual_kept"], 3);
+  EXPECT_EQ(counts["rms_norm.residual"], 1);
+  EXPECT_EQ(counts["add"] + counts["silu"] + counts["mul"], 0);
 }
 
 TEST_P(Decoder, TrainsAsTheReferenceDoes) {

@@ -36,13 +36,18 @@ struct Program {
     return printed;
   }
 
-  void expect_rows(const Lines& lines) const {
+  void expect_rows(const Lines& lines, double tolerance = 2e-5) const {
     const Tensor rows = load_safetensors(tiny.folder() / "out.safetensors").tensor("embeddings");
     ASSERT_EQ(rows.sizes(), Shape({lines.size(), TinyBert::kHidden}));
     for (size_t i = 0; i < lines.size(); ++i) {
-      EXPECT_THAT(floats(rows[i]),
-                  testing::Pointwise(testing::DoubleNear(2e-5), tiny.mean_hidden_state(lines[i])));
+      EXPECT_THAT(floats(rows[i]), testing::Pointwise(testing::DoubleNear(tolerance),
+                                                      tiny.mean_hidden_state(lines[i])));
     }
+  }
+
+  std::string written() const {
+    return testing::PrintToString(
+        floats(load_safetensors(tiny.folder() / "out.safetensors").tensor("embeddings")));
   }
 
   void expect_failure(std::string_view texts, const std::string& arguments,
@@ -111,10 +116,47 @@ TEST(Embed, SaysWhyItHasNoGpu) {
   Program().expect_failure("cat", "--device cuda "s + kFiles, *reason);
 }
 
-TEST_F(CudaTest, EmbedRunsOnTheGpu) {
+// Gives what it writes in float32, float16 and bfloat16.
+std::vector<std::string> run_in_each_dtype(const Program& program, const std::string& device) {
+  std::vector<std::string> written;
+  for (const auto& [dtype, tolerance] :
+       {std::pair("float32", 2e-5), {"float16", 5e-3}, {"bfloat16", 4e-2}}) {
+    program.run("The cats\n\ncafé中\n",
+                fmt::format("--device {} --dtype {} {}", device, dtype, kFiles));
+    program.expect_rows(three_lines(), tolerance);
+    EXPECT_THAT(written, testing::Not(testing::Contains(program.written()))) << dtype;
+    written.push_back(program.written());
+  }
+  return written;
+}
+
+TEST(Embed, ComputesInFloat32OnTheCpuUnlessToldOtherwise) {
   const Program program;
+  const std::vector<std::string> written = run_in_each_dtype(program, "cpu");
+  program.run("The cats\n\ncafé中\n");
+  EXPECT_EQ(program.written(), written[0]);
+}
+
+TEST_F(CudaTest, EmbedComputesInBFloat16OnTheGpuUnlessToldOtherwise) {
+  const Program program;
+  const std::vector<std::string> written = run_in_each_dtype(program, "cuda");
   program.run("The cats\n\ncafé中\n", "--device cuda "s + kFiles);
-  program.expect_rows(three_lines());
+  EXPECT_EQ(program.written(), written[2]);
+}
+
+TEST(Embed, NamesTheLineThatOverflowsItsDType) {
+  const Program program;
+  const std::filesystem::path file = program.tiny.folder() / "model.safetensors";
+  const Checkpoint checkpoint = load_safetensors(file);
+  std::vector<NamedTensor> weights;
+  for (const std::string& name : checkpoint.names()) {
+    const Tensor weight = clone(checkpoint.tensor(name));
+    if (name.ends_with("word_embeddings.weight")) copy_(weight[6][0], full({}, 1e5));
+    weights.push_back({name, weight});
+  }
+  save_safetensors(file, weights);
+  program.expect_failure("the\nthe cat\n", "--dtype float16 "s + kFiles, "infinity for line 2");
+  program.run("the\nthe cat\n", "--dtype bfloat16 "s + kFiles);
 }
 
 std::string progress_of_1000_steps(bool terminal) {

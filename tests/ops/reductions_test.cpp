@@ -87,6 +87,16 @@ TEST_P(Reductions, LongSumsStayAccurate) {
   EXPECT_EQ(floats(mean(full({8}, 60'000, DType::float16))), Floats{60'000});
 }
 
+TEST_P(Reductions, SumsComeBackFromPastTheLargestFloat) {
+  const Tensor x = tensor<float>({3e38, 3e38, -3e38, -3e38, 5});
+  EXPECT_EQ(floats(cumsum(x, 0)), (Floats{3e38, kInf, 3e38, 0, 5}));
+  EXPECT_EQ(floats(sum(slice(x, 0, 0, 3))), Floats{3e38});
+  EXPECT_EQ(floats(mean(full({3000}, 3e38))), Floats{3e38});
+  EXPECT_EQ(floats(mean(tensor({1, kInf}))), Floats{kInf});
+  EXPECT_EQ(floats(sum(tensor<float>({1e8, 1, -1e8}))), Floats{1});
+  EXPECT_EQ(floats(sum(tensor<float>({0x1p-149, 0x1p-149}))), Floats{0x1p-148});
+}
+
 TEST_P(Reductions, TopKSortsAndKeepsWhatShortSequencesHave) {
   const JaggedTensor x = batch_of({2, 7, kNaN, 7, 1, 4, -kInf, 3}, {5, 0, 1, 2});
   const auto [values, indices] = topk(x, 3, kRaggedDim);
@@ -139,6 +149,23 @@ TEST_P(Reductions, NormsDoNotCancelOrOverflow) {
   EXPECT_THAT(floats(normalize(tensor({0x3p-140, 0x4p-140}), {.eps = 0})), is_near({0.6, 0.8}));
   EXPECT_THAT(floats(normalize(full({4}, 3e38))), is_near({0.5, 0.5, 0.5, 0.5}));
   EXPECT_THAT(floats(normalize(tensor({3, 4}), {.eps = 10})), is_near({0.3, 0.4}));
+}
+
+TEST_P(Reductions, NormsTakeTheWholeRangeOfFloats) {
+  const Tensor rows = tensor<float>({3e38, -3e38, -3e38, -3e38, 1, -1, -1, -1,  //
+                                     3e-30, 1e-30, 1e-30, 1e-30, 0x1p-140, 0, 0, 0},
+                                    {4, 4});
+  const Tensor normed = layer_norm(rows, {}, {}, {.eps = 0});
+  for (int64_t row = 0; row < 4; ++row) {
+    EXPECT_THAT(floats(normed[row]), is_near({1.7320508, -0.5773503, -0.5773503, -0.5773503}));
+  }
+  for (const float same : {1e10F, 1e20F, 3e38F}) {
+    EXPECT_THAT(floats(layer_norm(full({1100}, same))), Each(0)) << same;
+  }
+  EXPECT_THAT(floats(rms_norm(tensor<float>({1e-30, -1e-30}), {}, {.eps = 3e-60})),
+              is_near({0.5, -0.5}));
+  EXPECT_THAT(floats(normalize(tensor<float>({3e-30, 0}), {.eps = 1e-29})), is_near({0.3, 0}));
+  EXPECT_THAT(floats(normalize(zeros({2}), {.eps = 1e-50})), Each(0));
 }
 
 JAGGED_TEST_ON(devices(), LargeReductions);
@@ -198,6 +225,41 @@ TEST_P(LargeReductions, TopKTakesALargeKWithTies) {
   for (const DType dtype : {DType::bfloat16, DType::int32}) {
     EXPECT_TRUE(are_close(both_ends(to(x, dtype)), on_reference(to(x, dtype), both_ends), 0));
   }
+}
+
+// One long column takes two rounds of merging, and many columns take the warps' lists.
+TEST_P(LargeReductions, TopKMergesTheChunksOfALargeVocabulary) {
+  for (const auto& [length, width, k] : {std::array{9300, 1, 50}, {9300, 1, 1500}, {4200, 12, 3}}) {
+    const auto best = [k = k](const JaggedTensor& x) -> Items {
+      const auto [values, indices] = topk(x, k, kRaggedDim);
+      return {values, indices};
+    };
+    const JaggedTensor x = Random(k).normal({2, length, 1100}, {width}, DType::bfloat16);
+    EXPECT_TRUE(are_close(best(x), on_reference(x, best), 0)) << k;
+  }
+}
+
+TEST_P(LargeReductions, NormalizeMergesChunksOfAnySize) {
+  const JaggedTensor x = Random(3).normal({17'000}, {1});
+  const auto unit = [](const JaggedTensor& y) -> Items { return {normalize(y, {.dim = 1}) * 50}; };
+  for (const float size : {1e-30F, 1e13F, 1e30F}) {
+    copy_(slice(x.values(), 0, 0, 8192), Random(4).normal({8192, 1}) * size);
+    EXPECT_TRUE(are_close(unit(x), on_reference(x, unit), 2e-6)) << size;
+  }
+}
+
+TEST_P(LargeReductions, IndexAddTakesFrequentIds) {
+  Random random(6);
+  Ints ids(1500);
+  Floats expected(7, 1);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    ids[i] = i < 128 ? 1 : i < 384 ? 5 : random.pick({0, 2, 2, 2, 2, 2, 6});
+    expected[ids[i]] += static_cast<float>(i + 1);
+  }
+  const Tensor source = expand(counting({1, 1500, 1}), {2, 1500, 3});
+  const Tensor sums = index_add(ones({2, 7, 3}), 1, tensor(ids), source);
+  EXPECT_EQ(floats(select(sums[0], 1, 0)), expected);
+  EXPECT_EQ(floats(select(sums[1], 1, 2)), expected);
 }
 
 TEST_P(LargeReductions, LayerNormTakesLongRows) {

@@ -45,6 +45,18 @@ TEST_P(Gradients, TheForwardTraceSavesOnlyWhatTheBackwardOneReads) {
   EXPECT_THAT(kinds([](Batch x) { return sin(x * 2) + 1; }), testing::Contains("tensor").Times(1));
 }
 
+TEST_P(Gradients, TheNormsTakeInputsWhoseSquaresOverflow) {
+  const auto expect_scales = [](const auto& norm) {
+    const Tensor weights = counting({3});
+    const auto step = value_and_grad([&](const Tensor& x) { return sum(norm(x) * weights); });
+    const Tensor x = tensor({1.F, -2.F, 4.F});
+    EXPECT_THAT(floats(step(x * 1e25).second * 1e25), is_near(floats(step(x).second)));
+  };
+  expect_scales([](const Tensor& x) { return layer_norm(x, {}, {}, {.eps = 1e-12}); });
+  expect_scales([](const Tensor& x) { return rms_norm(x, {}, {.eps = 1e-12}); });
+  expect_scales([](const Tensor& x) { return normalize(x); });
+}
+
 TEST_P(Gradients, AValuesBufferGetsZerosInItsHoles) {
   const auto loss =
       value_and_grad([](const Tensor& values, const Tensor& offsets, const Tensor& lengths) {

@@ -67,6 +67,35 @@ TEST_P(Fusion, ANormTakesInItsResidual) {
   }
 }
 
+TEST_P(Fusion, ANormHandsOnASumThatIsUsedAgain) {
+  for (const auto& [width, dtype] :
+       {std::pair(37, DType::float32), {64, DType::bfloat16}, {1100, DType::float16}}) {
+    const Tensor weight = Random(1).normal({width}, dtype);
+    // To the bit, since the norm reads the sum as it is rounded.
+    const Trace trace = expect_one_trace(
+        [&](Batch input) {
+          const JaggedTensor x = abs(input);
+          const JaggedTensor first = x + ceil(x);
+          const JaggedTensor early = sign(first);
+          const JaggedTensor second = first + rms_norm(first, weight);
+          return cat({early, layer_norm(second, weight, weight), rms_norm(second), second}, 2);
+        },
+        {width}, 0, dtype);
+    EXPECT_THAT(operations(trace), ElementsAre("abs", "ceil", "rms_norm.residual_kept", "sign",
+                                               "layer_norm.residual_kept", "rms_norm", "cat"));
+  }
+}
+
+TEST_P(Tracing, ANormStaysAfterItsWeight) {
+  const Trace trace = expect_one_trace(
+      [](Batch x) {
+        const JaggedTensor y = x + floor(x);
+        return rms_norm(y, sum(sum(y, kRaggedDim), 0));
+      },
+      {3}, 1e-5);
+  EXPECT_THAT(operations(trace), ElementsAre("floor", "add", "sum", "sum", "rms_norm"));
+}
+
 TEST_P(Fusion, ElementwiseChainsBecomeOnePass) {
   for (const int64_t width : {3, 328}) {
     const Tensor row = Random(1).normal({width});

@@ -36,7 +36,11 @@ HWY_INLINE void scan_run(const Tile<const float> x, const Tile<float> y, double 
       const WideVec earlier = hn::TableLookupLanes(sums, lanes_back(distance));
       sums = hn::Add(sums, hn::IfThenZeroElse(hn::FirstN(kDoubles, distance), earlier));
     });
+#if HWY_TARGET == HWY_SCALAR  // Whose DemoteTo gives the largest float in place of infinity.
+    const auto result = hn::Set(kNarrow, static_cast<float>(hn::GetLane(hn::Add(carry, sums))));
+#else
     const auto result = hn::DemoteTo(kNarrow, hn::Add(carry, sums));
+#endif
     carry = hn::Add(carry, hn::TableLookupLanes(sums, last_lane));
     return result;
   };

@@ -60,21 +60,28 @@ struct Statistics {
   float center;
   double offset;
   double variance;
+
+  // Whether the squares stayed within float32's range.
+  bool is_in_range(double eps) const { return variance + eps > 0x1p-100 && variance < 0x1p100; }
 };
 
-// For the rare row whose squares leave float32's range.
-HWY_NOINLINE Statistics measure_in_float64(const float* x, int64_t size, bool centers) {
+// For the rare row whose squares do not.
+HWY_NOINLINE void write_in_float64(const LayerNormArgs& args, const float* x, const float* weight,
+                                   const float* bias, float* y) {
+  const int64_t size = args.x.length;
   const auto count = static_cast<double>(size);
-  const double mean = centers ? std::accumulate(x, x + size, 0.0) / count : 0;
+  const double mean = args.centers ? std::accumulate(x, x + size, 0.0) / count : 0;
   double squares = 0;
   for (int64_t i = 0; i < size; ++i) squares += (x[i] - mean) * (x[i] - mean);
-  const auto center = static_cast<float>(mean);
-  return {center, mean - center, squares / count};
+  const double factor = 1 / std::sqrt(squares / count + args.eps);
+  for (int64_t i = 0; i < size; ++i) {
+    y[i] = static_cast<float>((x[i] - mean) * factor) * (weight != nullptr ? weight[i] : 1) +
+           (bias != nullptr ? bias[i] : 0);
+  }
 }
 
 template <bool kCenters>
-HWY_INLINE Statistics measure(const Tile<const float>& x, const float* y, double one_over_size,
-                              double eps) {
+HWY_INLINE Statistics measure(const Tile<const float>& x, const float* y, double one_over_size) {
   float center = 0;
   Moments about_center = moments<kCenters, false>(x, y, center, one_over_size);
   // A mean that is large beside the spread would cancel, so the row is measured again from there.
@@ -83,10 +90,7 @@ HWY_INLINE Statistics measure(const Tile<const float>& x, const float* y, double
     about_center = moments<true, true>(x, y, center, one_over_size);
   }
   const auto [offset, square] = about_center;
-  const double variance = kCenters ? square - offset * offset : square;
-  const bool is_in_range = variance + eps > 0x1p-100 && variance < 0x1p100;
-  if (HWY_UNLIKELY(!is_in_range)) return measure_in_float64(x.data, x.rows, kCenters);
-  return {center, offset, variance};
+  return {center, offset, kCenters ? square - offset * offset : square};
 }
 
 // The normalised x is (x - center) * factor + shift.
@@ -168,6 +172,12 @@ HWY_INLINE void add_residual(const LayerNormArgs& args, int64_t row, const float
   int64_t i = 0;
   for (; i + kLanes <= size; i += kLanes) store(hn::Add(load(x + i), load(residual + i)), y + i);
   for (; i < size; ++i) y[i] = x[i] + residual[i];
+  if (args.sum == nullptr) return;
+  std::byte* kept = args.sum + (stored - args.residual);
+  auto* sums = reinterpret_cast<std::byte*>(y);
+  convert_run(DType::float32, args.x.dtype)(sums, 1, kept, 1, size);
+  if (args.x.dtype != DType::float32)
+    convert_run(args.x.dtype, DType::float32)(kept, 1, sums, 1, size);
 }
 
 template <bool kCenters>
@@ -195,13 +205,17 @@ void standardize(const LayerNormArgs& args, Resources& resources) {
           add_residual(args, piece.segment, x[count].data, y[count].data);
           x[count] = y[count].read_only();
         }
-        statistics[count] = measure<kCenters>(x[count], y[count].data, one_over_size, args.eps);
+        statistics[count] = measure<kCenters>(x[count], y[count].data, one_over_size);
       }
       for (int64_t i = 0; i < count; ++i)
         standardizers[i] = Standardizer::of(statistics[i], args.eps);
       for (int64_t i = 0; i < count; ++i) {
-        write<kCenters>(x[i], standardizers[i], weight.data(), bias.data(), y[i],
-                        group * args.x.stride);
+        if (HWY_LIKELY(statistics[i].is_in_range(args.eps))) {
+          write<kCenters>(x[i], standardizers[i], weight.data(), bias.data(), y[i],
+                          group * args.x.stride);
+        } else {
+          write_in_float64(args, x[i].data, weight.data(), bias.data(), y[i].data);
+        }
       }
       if (count > 0) writer.close(piece, worker);
     }

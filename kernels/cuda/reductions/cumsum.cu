@@ -19,18 +19,18 @@ struct Job {
 template <class State>
 JAGGED_DEVICE State scan_team(const Teams& teams, const Share& share, State value, State& carry) {
   const auto rows_up = [&](State x, int rows) {
-    return shuffle(x, (lane_index() - rows * teams.column_lanes) & (kLanes - 1));
+    return from_lane(x, (lane_index() - rows * teams.column_lanes) & (kLanes - 1));
   };
   for (int rows = 1; rows < teams.row_lanes; rows *= 2) {
     const State earlier = rows_up(value, rows);
-    if (share.row_lane >= rows) value += earlier;
+    if (share.row_lane >= rows) value = value + earlier;
   }
   const State before = carry;
   if (teams.row_lanes == 1) {
-    carry += value;
+    carry = carry + value;
     return before;
   }
-  carry += rows_up(value, share.row_lane - (teams.row_lanes - 1));
+  carry = carry + rows_up(value, share.row_lane - (teams.row_lanes - 1));
   const State earlier = rows_up(value, 1);
   return share.leads() ? before : before + earlier;
 }
@@ -52,12 +52,12 @@ void scan_partials(JAGGED_PARAMETER Job<Number> job) {
   teams.for_each_split([&](const Share& share) {
     const int64_t chunks = teams.chunking.chunks(share.length);
     for (int i = 0; i < kQuad && i < teams.x.width; ++i) {
-      State carry = 0;
+      State carry(0);
       for (int64_t first = 0; first < chunks; first += teams.row_lanes) {
         const bool has_slot = first + share.row_lane < chunks && i < share.columns;
         const int64_t slot = teams.partial(share, first + share.row_lane) + i;
         const State before =
-            scan_team<State>(teams, share, has_slot ? job.partials[slot] : 0, carry);
+            scan_team<State>(teams, share, has_slot ? job.partials[slot] : State(0), carry);
         if (has_slot) job.partials[slot] = before;
       }
     }
@@ -70,7 +70,7 @@ void scan_chunks(JAGGED_PARAMETER Job<Number> job) {
   using State = typename Job<Number>::State;
   const Teams& teams = job.teams;
   teams.for_each_share([&](const Share& share) {
-    auto carry = Quad<State>::all(0);
+    auto carry = Quad<State>::all(State(0));
     if (share.chunk > 0) {
       const int64_t slot = teams.partial(share, share.chunk);
       for_each_column(share, [&](int i) { carry.at[i] = job.partials[slot + i]; });
@@ -78,10 +78,10 @@ void scan_chunks(JAGGED_PARAMETER Job<Number> job) {
     const int64_t offset = first_offset(teams.x, share);
     for (Cursor at(teams, share); any_lane(at.count() > 0); at = at.next()) {
       Quad<Number> quad = load_at<Number>(teams.x, offset, at);
-      State sum = 0;
+      State sum(0);
       if (teams.is_run()) {
         JAGGED_UNROLL
-        for (const Number x : quad.at) sum += static_cast<State>(x);
+        for (const Number x : quad.at) sum = sum + static_cast<State>(x);
         sum = scan_team(teams, share, sum, carry.at[0]);
       }
       JAGGED_UNROLL

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "kernels/cuda/reductions/float_sum.h"
 #include "kernels/cuda/reductions/teams.h"
 
 // What a team does together. A Reducer has a State, start(), and a commutative merge(a, b).
@@ -11,10 +12,10 @@ namespace jagged::kernels::cuda {
 // Integers are summed unsigned, so that they may wrap around.
 template <class Number>
 struct Sum {
-  using State = std::conditional_t<std::same_as<Number, float>, double, uint64_t>;
+  using State = std::conditional_t<std::same_as<Number, float>, FloatSum, uint64_t>;
 
-  static JAGGED_DEVICE State start() { return 0; }
-  static JAGGED_DEVICE State merge(State a, State b) { return a + b; }
+  static JAGGED_DEVICE State start() { return State(0); }
+  static JAGGED_DEVICE State merge(const State& a, const State& b) { return a + b; }
 };
 
 // Another lane's `value`, of any type.

@@ -1,140 +1,267 @@
-#include <cmath>
+// layer_norm and rms_norm. A team of threads holds a row in its registers, so that memory is read
+// once. The team is a part of a warp or, for a wide row, a whole block. Its size follows from the
+// width alone, so a row has the same bits in any batch.
 
-#include "kernels/cuda/reductions/rescale.h"
+#include <cmath>
+#include <limits>
+
+#include "kernels/cuda/reductions/fold.h"
+#include "kernels/cuda/reductions/row_access.h"
+#include "kernels/reductions.h"
 
 namespace jagged::kernels::cuda {
 namespace {
 
-// A weight or a bias.
-struct Parameter {
-  const std::byte* data = nullptr;
-  DType dtype = DType::float32;
-  int64_t stride = 1;
+constexpr int kHeldPieces = 4;
+constexpr int kLargestTeam = 512;
 
-  static Parameter of(const std::optional<Strided>& list) {
-    return list ? Parameter{list->data, list->dtype, list->strides[0]} : Parameter{};
-  }
-  JAGGED_DEVICE Quad<float> load(const Cursor& at, float otherwise) const {
-    auto quad = Quad<float>::all(otherwise);
-    if (data == nullptr) return quad;
-    if (stride == 1) return load_quad<float>(data, dtype, at.row, at.count());
-    JAGGED_UNROLL
-    for (int i = 0; i < kQuad; ++i) {
-      if (i < at.count()) quad.at[i] = load_number<float>(data, dtype, (at.row + i) * stride);
-    }
-    return quad;
-  }
-};
-
-// One pass gives both moments: in float64 and about the row's first element, they do not cancel.
-struct LayerNorm {
-  struct State {
-    double sum;
-    double squares;
-  };
-
-  struct Coefficients {
-    float center;
-    float factor;
-    float shift;
-  };
-
-  Parameter weight;
-  Parameter bias;
-  double eps;
+struct NormJob {
+  Source x;
+  Source residual;
+  Source weight;
+  Source bias;
+  std::byte* sum;
+  std::byte* result;
+  int64_t rows;
+  int64_t width;
+  int64_t row_stride;
+  float root_of_eps;
   bool centers;
+  // A power of two.
+  int team_size;
 
-  static JAGGED_DEVICE State start() { return {0, 0}; }
-  static JAGGED_DEVICE State merge(const State& a, const State& b) {
-    return {a.sum + b.sum, a.squares + b.squares};
+  constexpr int block_size() const { return team_size > kLanes ? team_size : kLoopThreads; }
+};
+
+// Of some numbers, and of their squares.
+struct Sums {
+  float first;
+  float second;
+
+  JAGGED_DEVICE Sums operator+(const Sums& other) const {
+    return {first + other.first, second + other.second};
   }
-  static JAGGED_DEVICE State about(double first, double x) {
-    return {x - first, (x - first) * (x - first)};
+};
+
+// Every thread of a team gets the same bits.
+JAGGED_DEVICE Sums sum_over_team(Sums sums, int team_size) {
+  for (int distance = 1; distance < team_size && distance < kLanes; distance *= 2) {
+    sums = sums + from_lane(sums, lane_index() ^ distance);
   }
-  JAGGED_DEVICE double pivot(const Segments& x, const Share& share) const {
-    if (!centers || share.rows.empty()) return 0;
-    return load_number<float>(x.data, x.dtype, x.offset(share.segment, 0));
+  if (team_size <= kLanes) return sums;
+  const auto slot = [](int warp) { return shared_memory() + warp * int{sizeof(Sums)}; };
+  sync_block();
+  if (lane_index() == 0) store_shared(slot(warp_index()), sums);
+  sync_block();
+  sums = {0, 0};
+  for (int warp = 0; warp < team_size / kLanes; ++warp) sums = sums + load_shared<Sums>(slot(warp));
+  return sums;
+}
+
+// A row's numbers are x * scale - center. Their mean, `offset`, keeps what `center` rounds off.
+struct Frame {
+  float scale = 1;
+  float center = 0;
+  float offset = 0;
+  float variance = 0;
+
+  JAGGED_DEVICE float of(float x) const { return fma(x, scale, -center); }
+};
+
+// One thread's share of a row. Data and Parameters are ways to access them.
+template <class Data, class Parameters>
+class HeldRow {
+ public:
+  JAGGED_DEVICE HeldRow(const NormJob& job, int64_t row)
+      : job_(job), row_(std::min(row, job.rows - 1)), exists_(row < job.rows) {
+    if (job.width <= span()) load();
   }
-  JAGGED_DEVICE Quad<State> measure(const Teams& teams, const Share& share) const {
-    const double first = pivot(teams.x, share);
-    return fold<LayerNorm, float>(
-        teams, share, [&](double x, int64_t /*row*/, int /*i*/) { return about(first, x); });
-  }
-  JAGGED_DEVICE Coefficients coefficients(const Segments& x, const Share& share,
-                                          const State& state) const {
-    return from_moments(share, state, pivot(x, share));
-  }
-  JAGGED_DEVICE Coefficients from_moments(const Share& share, const State& state,
-                                          double first) const {
-    const auto size = static_cast<double>(share.length);
-    const double offset = centers ? state.sum / size : 0;
-    const double factor = 1 / std::sqrt(state.squares / size - offset * offset + eps);
-    const double mean = first + offset;
-    const auto center = static_cast<float>(mean);
-    return {center, static_cast<float>(factor), static_cast<float>((center - mean) * factor)};
-  }
-  JAGGED_DEVICE void apply(Quad<float>& x, const Quad<Coefficients>& c, const Cursor& at) const {
-    const Quad<float> weights = weight.load(at, 1);
-    const Quad<float> biases = bias.load(at, 0);
-    JAGGED_UNROLL
-    for (int i = 0; i < kQuad; ++i) {
-      const float standard = fma(x.at[i] - c.at[i].center, c.at[i].factor, c.at[i].shift);
-      x.at[i] = fma(standard, weights.at[i], biases.at[i]);
+
+  // The first frame nearly always serves. If the squares leave float32's range, or a large mean
+  // would cancel them, the row is measured again in a better one.
+  JAGGED_DEVICE Frame measure() {
+    constexpr int kMostAttempts = 5;
+    const auto size = static_cast<float>(job_.width);
+    Frame frame;
+    for (int attempt = 1;; ++attempt) {
+      const Sums sums = sum_in(frame);
+      frame.offset = job_.centers ? sums.first / size : 0;
+      frame.variance = sums.second / size - frame.offset * frame.offset;
+      const float scale =
+          attempt == 1 ? scale_for(sums.second + job_.root_of_eps * job_.root_of_eps) : frame.scale;
+      const bool rescales = scale != frame.scale;
+      const bool recenters = !rescales && 3 * frame.offset * frame.offset > frame.variance &&
+                             frame.center + frame.offset != frame.center;
+      if (attempt == kMostAttempts || !any_lane(rescales || recenters)) return frame;
+      frame.scale = scale;
+      if (recenters) frame.center += frame.offset;
     }
   }
-};
 
-// The same on the sum of two arrays.
-struct ResidualNorm {
-  using State = LayerNorm::State;
-  using Coefficients = LayerNorm::Coefficients;
-
-  LayerNorm norm;
-  const std::byte* residual;
-
-  static JAGGED_DEVICE State start() { return LayerNorm::start(); }
-  static JAGGED_DEVICE State merge(const State& a, const State& b) {
-    return LayerNorm::merge(a, b);
-  }
-  JAGGED_DEVICE Quad<float> sum(const Segments& x, const Share& share, Quad<float> quad,
-                                const Cursor& at) const {
-    const auto other = load_quad<float>(residual, x.dtype, share.rows_before + at.row, at.count());
-    JAGGED_UNROLL
-    for (int i = 0; i < kQuad; ++i) quad.at[i] += other.at[i];
-    return quad;
-  }
-  JAGGED_DEVICE double pivot(const Segments& x, const Share& share) const {
-    if (!norm.centers || share.rows.empty()) return 0;
-    return norm.pivot(x, share) + load_number<float>(residual, x.dtype, share.rows_before);
-  }
-  JAGGED_DEVICE Quad<State> measure(const Teams& teams, const Share& share) const {
-    const double first = pivot(teams.x, share);
-    auto states = Quad<State>::all(start());
-    for_each_quad<float>(teams, share, [&](const Quad<float>& quad, const Cursor& at) {
-      const Quad<float> x = sum(teams.x, share, quad, at);
-      JAGGED_UNROLL
-      for (int i = 0; i < kQuad; ++i) {
-        if (i < at.count()) states.at[i] = merge(states.at[i], LayerNorm::about(first, x.at[i]));
-      }
+  JAGGED_DEVICE void write(const Frame& frame) {
+    const float spread = frame.variance < 0 ? 0 : std::sqrt(frame.variance);
+    float deviation = std::hypot(spread, job_.root_of_eps * frame.scale);
+    // Scaling may have flushed eps to zero.
+    if (job_.root_of_eps > 0) deviation = std::max(deviation, std::numeric_limits<float>::min());
+    const float factor = 1 / deviation;
+    for_each_part([&] {
+      if (job_.sum != nullptr) store(job_.sum);
+      update([&](float x) { return (frame.of(x) - frame.offset) * factor; });
+      combine<Parameters>(job_.weight, 0, [](float x, float weight) { return x * weight; });
+      combine<Parameters>(job_.bias, 0, [](float x, float bias) { return x + bias; });
+      store(job_.result);
     });
-    return merge_team<LayerNorm>(teams, states);
   }
-  JAGGED_DEVICE Coefficients coefficients(const Segments& x, const Share& share,
-                                          const State& state) const {
-    return norm.from_moments(share, state, pivot(x, share));
+
+ private:
+  // The columns that the team holds at once.
+  JAGGED_DEVICE int span() const { return job_.team_size * kHeldPieces * kPieceElements; }
+  JAGGED_DEVICE int64_t column_of(int piece) const {
+    const int member = thread_index() & (job_.team_size - 1);
+    return first_column_ + (piece * job_.team_size + member) * kPieceElements;
   }
-  JAGGED_DEVICE void apply(Quad<float>& x, const Quad<Coefficients>& c, const Cursor& at) const {
-    norm.apply(x, c, at);
+
+  // A row that is wider than the span is read again for each pass.
+  template <class Body>
+  JAGGED_DEVICE void for_each_part(const Body& body) {
+    for (first_column_ = 0; first_column_ < job_.width; first_column_ += span()) {
+      if (job_.width > span()) load();
+      body();
+    }
   }
+
+  JAGGED_DEVICE void load() {
+    read<Data>(job_.x, row_ * job_.row_stride, [](float /*old*/, float x) { return x; });
+    combine<Data>(job_.residual, row_ * job_.width, [](float x, float y) { return x + y; });
+    if (job_.sum != nullptr) update([&](float x) { return Data::rounded(x, job_.x.dtype); });
+  }
+
+  // Each held x becomes function(x, the source's element). A piece past the row's end reads the
+  // first one, and is never used.
+  template <class Access, class Function>
+  JAGGED_DEVICE void read(const Source& source, int64_t offset, const Function& function) {
+    JAGGED_UNROLL
+    for (int piece = 0; piece < kHeldPieces; ++piece) {
+      const int64_t column = column_of(piece) < job_.width ? column_of(piece) : 0;
+      const Piece other = Access::load(source, offset + column, job_.width - column);
+      JAGGED_UNROLL
+      for (int i = 0; i < kPieceElements; ++i) {
+        held_[piece].at[i] = function(held_[piece].at[i], other.at[i]);
+      }
+    }
+  }
+  template <class Access, class Function>
+  JAGGED_DEVICE void combine(const Source& source, int64_t offset, const Function& function) {
+    if (source.data != nullptr) read<Access>(source, offset, function);
+  }
+  template <class Function>
+  JAGGED_DEVICE void update(const Function& function) {
+    JAGGED_UNROLL
+    for (Piece& piece : held_) {
+      JAGGED_UNROLL
+      for (float& x : piece.at) x = function(x);
+    }
+  }
+
+  JAGGED_DEVICE void store(std::byte* data) const {
+    JAGGED_UNROLL
+    for (int piece = 0; piece < kHeldPieces; ++piece) {
+      const int64_t column = column_of(piece);
+      if (!exists_ || column >= job_.width) continue;
+      Data::store(held_[piece], data, job_.x.dtype, row_ * job_.width + column,
+                  job_.width - column);
+    }
+  }
+
+  JAGGED_DEVICE Sums sum_in(const Frame& frame) {
+    Compensated first{0};
+    Compensated second{0};
+    for_each_part([&] {
+      Sums part = {0, 0};
+      JAGGED_UNROLL
+      for (int piece = 0; piece < kHeldPieces; ++piece) {
+        Sums own = {0, 0};
+        JAGGED_UNROLL
+        for (int i = 0; i < kPieceElements; ++i) {
+          if (!Data::has(i, job_.width - column_of(piece))) continue;
+          const float x = frame.of(held_[piece].at[i]);
+          own = {own.first + x, fma(x, x, own.second)};
+        }
+        part = part + own;
+      }
+      first = first + Compensated{part.first};
+      second = second + Compensated{part.second};
+    });
+    return sum_over_team({first.value(), second.value()}, job_.team_size);
+  }
+
+  const NormJob& job_;
+  const int64_t row_;
+  // A team without a row repeats the last, since it must join in its warp's shuffles.
+  const bool exists_;
+  int64_t first_column_ = 0;
+  Piece held_[kHeldPieces] = {};
 };
+
+template <class Data, class Parameters>
+JAGGED_KERNEL(kLargestTeam, 1)
+void norm_kernel(JAGGED_PARAMETER NormJob job) {
+  const int teams = job.block_size() / job.team_size;
+  for (int64_t first = int64_t{block_index()} * teams; first < job.rows;
+       first += int64_t{block_count()} * teams) {
+    HeldRow<Data, Parameters> row(job, first + thread_index() / job.team_size);
+    row.write(row.measure());
+  }
+}
+
+using NormKernel = void (*)(NormJob);
+
+// Null unless the job has those dtypes, and can move in vectors.
+template <class T, class Parameter>
+NormKernel in_vectors(const NormJob& job) {
+  const bool suits =
+      (job.width | job.row_stride) % kPieceElements == 0 && InVectors<T>::suits(job.x) &&
+      InVectors<T>::suits(job.residual) && InVectors<T>::suits({job.result, job.x.dtype}) &&
+      InVectors<T>::suits({job.sum, job.x.dtype}) && InVectors<Parameter>::suits(job.weight) &&
+      InVectors<Parameter>::suits(job.bias);
+  return suits ? norm_kernel<InVectors<T>, InVectors<Parameter>> : nullptr;
+}
+
+NormKernel kernel_for(const NormJob& job) {
+  for (const NormKernel kernel :
+       {in_vectors<float, float>(job), in_vectors<Float16, Float16>(job),
+        in_vectors<Float16, float>(job), in_vectors<BFloat16, BFloat16>(job),
+        in_vectors<BFloat16, float>(job)}) {
+    if (kernel != nullptr) return kernel;
+  }
+  return norm_kernel<InElements, InElements>;
+}
+
+Source source_of(const std::optional<Strided>& list) {
+  return list ? Source{list->data, list->dtype, list->strides[0]} : Source{};
+}
 
 }  // namespace
 
 void layer_norm(const LayerNormArgs& args, Resources& resources) {
-  const LayerNorm method{Parameter::of(args.weight), Parameter::of(args.bias), args.eps,
-                         args.centers};
-  if (args.residual == nullptr) return launch_rescaling(args.x, method, args.result, resources);
-  launch_rescaling(args.x, ResidualNorm{method, args.residual}, args.result, resources);
+  const Segments& x = args.x;
+  if (x.row_bound() == 0) return;
+  const int64_t threads = ceil_div(x.length, kHeldPieces * kPieceElements);
+  const NormJob job{
+      .x = {x.data, x.dtype},
+      .residual = {args.residual, x.dtype},
+      .weight = source_of(args.weight),
+      .bias = source_of(args.bias),
+      .sum = args.sum,
+      .result = args.result,
+      .rows = x.count,
+      .width = x.length,
+      .row_stride = x.stride,
+      .root_of_eps = static_cast<float>(std::min(std::sqrt(args.eps), 0x1p127)),
+      .centers = args.centers,
+      .team_size = static_cast<int>(std::bit_ceil(std::min<uint64_t>(threads, kLargestTeam)))};
+  launch_blocks(kernel_for(job), ceil_div(job.rows, job.block_size() / job.team_size),
+                job.block_size(), kLargestTeam / kLanes * int{sizeof(Sums)}, resources.gpu(), job);
 }
 
 }  // namespace jagged::kernels::cuda

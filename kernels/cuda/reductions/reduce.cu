@@ -17,11 +17,11 @@ struct Summing : Sum<Number> {
   }
   static JAGGED_DEVICE void finish(const Segments& x, const Share& share, int64_t column, State sum,
                                    Reduction reduction, std::byte* result) {
+    auto value = static_cast<Number>(sum);
     if constexpr (std::same_as<Number, float>) {
-      if (reduction == Reduction::mean) sum /= static_cast<double>(share.length);
+      if (reduction == Reduction::mean) value = sum.mean(share.length);
     }
-    store_number(static_cast<Number>(sum), result, result_dtype(reduction, x.dtype),
-                 share.segment * x.width + column);
+    store_number(value, result, result_dtype(reduction, x.dtype), share.segment * x.width + column);
   }
 };
 

@@ -1,127 +1,94 @@
-// For a small k, a warp streams one column of a chunk past a sorted list in shared memory.
+// Each chunk of a column leaves a sorted run of its best k. Rounds of merging then make one run of
+// several, with a thread for each entry, so that even one column keeps the whole GPU busy.
 
-#include "kernels/cuda/reductions/fold.h"
 #include "kernels/cuda/reductions/topk.h"
+
+#include <utility>
+
 #include "kernels/scratch.h"
 
 namespace jagged::kernels::cuda {
 namespace {
 
-// An insertion takes k / 32 steps.
-constexpr int64_t kLongestList = 256;
-constexpr int kEntryBytes = sizeof(Ranked);
+constexpr int64_t kRunsPerMerge = 8;
 
-class WarpList {
- public:
-  JAGGED_DEVICE explicit WarpList(int64_t k)
-      : k_(static_cast<int>(k)), first_(shared_memory() + warp_index() * k_ * kEntryBytes) {
-    sync_warp();
-    for (int i = lane_index(); i < k_; i += kLanes) store_shared(address(i), Ranked{});
-    sync_warp();
+struct MergeRound {
+  TopKJob job;
+  // Laid out as job.runs is.
+  Ranked* merged;
+  int64_t chunks_per_run;
+
+  constexpr int64_t run_rows() const { return chunks_per_run * job.teams.chunking.rows; }
+  constexpr int64_t run_size(const Share& share, int64_t chunk) const {
+    const int64_t rows_left = share.length - chunk * job.teams.chunking.rows;
+    return std::clamp<int64_t>(rows_left, 0, std::min(job.args.k, run_rows()));
   }
 
-  JAGGED_DEVICE Ranked operator[](int i) const { return load_shared<Ranked>(address(i)); }
-
-  // Offers candidate(i) for each i of `span`.
-  template <class Candidate>
-  JAGGED_DEVICE void offer(Span span, const Candidate& candidate) {
-    for (int64_t first = span.begin; first < span.end; first += kLanes) {
-      const Ranked own =
-          first + lane_index() < span.end ? candidate(first + lane_index()) : Ranked{};
-      if (!any_lane(own.precedes(last_))) continue;
-      uint32_t hopeful = own.precedes(last_) ? 1U << lane_index() : 0;
-      for (int distance = 1; distance < kLanes; distance *= 2) {
-        hopeful |= shuffle_xor(hopeful, distance);
-      }
-      for (int lane = 0; hopeful != 0; ++lane, hopeful >>= 1) {
-        if ((hopeful & 1) != 0) insert(from_lane(own, lane));
-      }
+  // An entry's rank after the merge is the number of those that precede it, in all the runs.
+  JAGGED_DEVICE void move(const Share& share, int64_t own_run, int64_t own_rank) const {
+    const int64_t group = chunks_per_run * kRunsPerMerge;
+    const int64_t first_run = own_run / group * group;
+    const Ranked entry = job.runs[job.place(share, own_run, own_rank)];
+    int64_t rank = own_rank;
+    for (int64_t run = first_run; run < first_run + group; run += chunks_per_run) {
+      if (run == own_run) continue;
+      rank += find_first(0, run_size(share, run), [&](int64_t i) {
+        return entry.precedes(job.runs[job.place(share, run, i)]);
+      });
+      if (rank >= job.args.k) return;
     }
-  }
-
- private:
-  JAGGED_DEVICE SharedAddress address(int i) const { return first_ + i * kEntryBytes; }
-
-  // From the back, so that an entry is read before it is replaced.
-  JAGGED_DEVICE void insert(const Ranked& entry) {
-    if (!entry.precedes(last_)) return;
-    for (int end = k_; end > 0; end -= kLanes) {
-      const int i = end - 1 - lane_index();
-      const bool moves = i >= 0 && entry.precedes((*this)[i]);
-      const Ranked ahead = moves && i > 0 ? (*this)[i - 1] : entry;
-      sync_warp();
-      if (moves) store_shared(address(i), entry.precedes(ahead) ? ahead : entry);
-    }
-    sync_warp();
-    last_ = (*this)[k_ - 1];
-  }
-
-  int k_;
-  SharedAddress first_;
-  Ranked last_;
-};
-
-struct Job {
-  Teams teams;
-  TopKArgs args;
-  // [slots, width, k]
-  Ranked* partials;
-
-  JAGGED_DEVICE Ranked* partial(const Share& share, int64_t chunk) const {
-    return partials + teams.partial(share, chunk) * args.k;
-  }
-  JAGGED_DEVICE void write(const Share& share, const WarpList& list) const {
-    for (int rank = lane_index(); rank < std::min(args.k, share.length); rank += kLanes) {
-      TopKColumn{args, share.segment, share.column}.write(rank, list[rank].row);
+    if (share.length <= run_rows() * kRunsPerMerge) {
+      TopKColumn{job.args, share.segment, share.column}.write(rank, entry.row);
+    } else {
+      merged[job.place(share, first_run, rank)] = entry;
     }
   }
 };
 
+// A block moves the entries in one slot.
 JAGGED_KERNEL(kLoopThreads, 4)
-void select_in_chunks(JAGGED_PARAMETER Job job) {
-  job.teams.for_each_share([&](const Share& share) {
-    if (share.rows.empty()) return;
-    const TopKColumn column{job.args, share.segment, share.column};
-    WarpList list(job.args.k);
-    list.offer(share.rows, [&](int64_t row) { return column.ranked(row); });
-    if (share.is_whole()) return job.write(share, list);
-    Ranked* kept = job.partial(share, share.chunk);
-    for (int i = lane_index(); i < job.args.k; i += kLanes) kept[i] = list[i];
+void merge_runs(JAGGED_PARAMETER MergeRound round) {
+  round.job.for_each_chunk([&](const Share& share) {
+    if (share.length <= round.run_rows()) return;
+    const int64_t run = share.chunk / round.chunks_per_run * round.chunks_per_run;
+    const int64_t first = (share.chunk - run) * round.job.slot_entries();
+    const int64_t end = std::min(first + round.job.slot_entries(), round.run_size(share, run));
+    for (int64_t rank = first + thread_index(); rank < end; rank += kLoopThreads) {
+      round.move(share, run, rank);
+    }
   });
 }
 
-JAGGED_KERNEL(kLoopThreads, 4)
-void merge_lists(JAGGED_PARAMETER Job job) {
-  job.teams.for_each_split([&](const Share& share) {
-    const int64_t k = job.args.k;
-    WarpList list(k);
-    list.offer({0, job.teams.chunking.chunks(share.length) * k},
-               [&](int64_t i) { return job.partial(share, i / k)[i % k]; });
-    job.write(share, list);
-  });
+TopKJob in_chunks_of(int64_t rows, const TopKArgs& args, const Gpu& gpu) {
+  return {{.x = args.x, .guard = guard_of(args.x, gpu), .lane_columns = 1, .chunking = {rows}},
+          args};
 }
 
 }  // namespace
 
 void topk(const TopKArgs& args, Resources& resources) {
-  const Gpu& gpu = resources.gpu();
-  if (args.k == 0 || args.k > kLongestList) return select_and_sort(args, gpu);
-  // A chunk is long beside the k entries that it leaves.
-  constexpr int64_t kLeastRows = 4096;
+  // A list's chunk is long beside the k entries that it leaves.
+  constexpr int64_t kLeastListRows = 4096;
   constexpr int64_t kRowsPerEntry = 64;
-  const Teams teams{.x = args.x,
-                    .guard = guard_of(args.x, gpu),
-                    .lane_columns = 1,
-                    .chunking = {std::max(kLeastRows, kRowsPerEntry * args.k)}};
-  if (teams.is_idle()) return;
-  const Scratch partials(resources, teams.partials() * args.k * kEntryBytes);
-  const Job job{teams, args, partials.as<Ranked>()};
-  const auto launch = [&](void (*kernel)(Job), int64_t threads) {
-    launch_blocks(kernel, ceil_div(threads, kLoopThreads), kLoopThreads,
-                  kLoopThreads / kLanes * static_cast<int>(args.k) * kEntryBytes, gpu, job);
-  };
-  launch(select_in_chunks, teams.threads());
-  if (teams.splits()) launch(merge_lists, teams.split_threads());
+  constexpr int64_t kListsPerMultiprocessor = 16;
+  const Gpu& gpu = resources.gpu();
+  const int64_t list_rows =
+      std::max(kLeastListRows, kRowsPerEntry * std::min(args.k, kLongestList));
+  TopKJob job = in_chunks_of(list_rows, args, gpu);
+  const bool uses_lists = args.k > 0 && args.k <= kLongestList &&
+                          job.items() >= kListsPerMultiprocessor * gpu.multiprocessors;
+  if (!uses_lists) job = in_chunks_of(kSortedRows, args, gpu);
+  if (job.teams.is_idle()) return;
+
+  const Scratch runs(resources, job.run_bytes());
+  const Scratch merged(resources, job.run_bytes());
+  job.runs = runs.as<Ranked>();
+  uses_lists ? select_in_lists(job, gpu) : sort_chunks(job, gpu);
+  for (MergeRound round{job, merged.as<Ranked>(), 1}; round.run_rows() < args.x.length;
+       round.chunks_per_run *= kRunsPerMerge) {
+    launch_blocks(merge_runs, job.items(), kLoopThreads, 0, gpu, round);
+    std::swap(round.job.runs, round.merged);
+  }
 }
 
 }  // namespace jagged::kernels::cuda
