@@ -26,6 +26,15 @@ def append(log: Path, line: str) -> None:
             print(line[:MAX_LINE], file=file)
 
 
+def descendants(pid: int) -> list[int]:
+    found = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):
+            for child in map(int, listing.read_text().split()):
+                found += [child, *descendants(child)]
+    return found
+
+
 class Process:
     """Iterate over it for its lines. Past `until`, a monotonic time, that raises TimeoutError."""
 
@@ -46,11 +55,15 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # Ninja passes only the first of these on to its compilers. A process that is stuck in the
-        # driver may outlive both, so neither wait is endless.
+        # A launcher may give its child a group of its own, and that child would keep the GPU busy.
+        family: list[int] = []
+        with suppress(OSError):
+            family = descendants(self.child.pid) if self.child.poll() is None else []
         for number in (signal.SIGTERM, signal.SIGKILL):
-            with suppress(ProcessLookupError):
-                os.killpg(self.child.pid, number)
+            for pid in (-self.child.pid, *family):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+            # A process that is stuck in the driver outlives both signals.
             with suppress(subprocess.TimeoutExpired):
                 self.child.wait(GRACE_SECONDS)
         assert self.child.stdout

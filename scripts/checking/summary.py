@@ -13,7 +13,7 @@ from checking.process import ROOT
 from checking.steps import Step
 
 EXIT_STATUS = {"passed": 0, "failed": 1, "unfinished": 3}
-# The terminal shows only the first failures.
+# The terminal shows the first failure of so many steps.
 SHOWN_FAILURES = 4
 
 
@@ -24,6 +24,12 @@ def row(step: Step) -> str:
     remarks += filter(None, [step.problem.partition("\n")[0], step.note])
     head = f"{step.stage:8} {step.name:22} {step.seconds:4.0f} s  {step.verdict:10}"
     return f"{head} {', '.join(remarks)}".rstrip()
+
+
+def failures_of(step: Step) -> list[str]:
+    found = [(step.name, step.problem)] * ("\n" in step.problem)
+    found += [(f"{step.name}, {o.name}", o.detail) for o in step.outcomes if o.verdict == "failed"]
+    return [f"{name}:\n{indent(detail, '    ')}" for name, detail in found]
 
 
 class Summary:
@@ -75,15 +81,6 @@ class Summary:
         if time.monotonic() > self.saved_at + 2:
             self.save()
 
-    def failures(self) -> list[str]:
-        found = []
-        for step in self.steps:
-            if "\n" in step.problem:
-                found.append(f"{step.name}:\n{indent(step.problem, '    ')}")
-            failed = (o for o in step.outcomes if o.verdict == "failed")
-            found += [f"{step.name}, {o.name}:\n{indent(o.detail, '    ')}" for o in failed]
-        return found
-
     def tables(self, *flags: str) -> str:
         command: list[str | Path] = [sys.executable, ROOT / "bench/cuda_tables.py", self.json]
         try:
@@ -98,8 +95,10 @@ class Summary:
         seconds = time.monotonic() - self.begun
         last = f"gpu-check {self.verdict} in {seconds:.0f} s on "
         rows = [*map(row, self.steps), last + (self.gpu.name if self.gpu else "no GPU")]
-        failures = self.failures()
+        by_step = list(filter(None, map(failures_of, self.steps)))
+        failures = [failure for found in by_step for failure in found]
+        firsts = [found[0] for found in by_step[:SHOWN_FAILURES]]
         block = "\n".join(["```", *rows, *["", *failures] * bool(failures), "```"])
         self.text.write_text(f"{block}\n\n{self.tables('--notes')}", encoding="utf-8")
-        print("", self.tables(), *failures[:SHOWN_FAILURES], *rows, sep="\n", flush=True)
+        print("", self.tables(), *firsts, *rows, sep="\n", flush=True)
         return EXIT_STATUS[self.verdict]

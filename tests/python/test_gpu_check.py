@@ -270,8 +270,9 @@ def test_the_deadline_includes_the_build(machine, monkeypatch):
     assert "[1/2] Building" in (machine.logs / "build.log").read_text()
 
 
-def test_a_timeout_ends_the_children_too(machine):
-    parent = machine.script("parent", "trap '' TERM; /bin/sleep 600 & printf $!; wait")
+@pytest.mark.parametrize("launcher", ["", "/usr/bin/setsid"])
+def test_a_timeout_ends_the_children_too(machine, launcher):
+    parent = machine.script("parent", f"trap '' TERM; {launcher} /bin/sleep 600 & printf $!; wait")
     with pytest.raises(TimeoutError):
         process.run([parent], machine.folder / "log", time.monotonic() + 1)
     status = Path("/proc", (machine.folder / "log").read_text().split()[-1], "cmdline")
