@@ -1,4 +1,4 @@
-"""Checks the attention kernels' machine code in a built library, and prints their registers."""
+"""Checks the kernels' machine code in a built library, and prints attention's registers."""
 
 import argparse
 import itertools
@@ -11,8 +11,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+# These must be there. Any others that were built are checked too.
 ARCHITECTURES = ["sm_80", "sm_90"]
-KERNELS = re.compile(r"jagged::kernels::cuda::attention_(backward_)?kernel<")
+ATTENTION = re.compile(r"jagged::kernels::cuda::attention_(backward_)?kernel<")
+# Parts of the names of the other kernels that are checked.
+TENSOR_CORE_PRODUCTS = "products_kernel<jagged::kernels::cuda::HalfTile"
+OTHERS = [TENSOR_CORE_PRODUCTS, "norm_kernel<", "rescale_chunks<", "reduce_chunks<", "scan_chunks<"]
+FLOAT64 = {"DADD", "DMUL", "DFMA"}
 # In the names of the kernels that are built for Hopper alone.
 HOPPER = "HopperWalk"
 DTYPES = ["bfloat16", "float16", "float32"]
@@ -41,7 +46,8 @@ def parse(listing: str) -> Kernels:
         elif found := re.match(r"arch = (sm_\d+)", line):
             architecture = found[1]
         elif found := re.match(r"\s*Function (?:: )?(.*?):?$", line):
-            code = kernels[found[1]][architecture] if KERNELS.search(found[1]) else Code()
+            is_checked = ATTENTION.search(found[1]) or any(part in found[1] for part in OTHERS)
+            code = kernels[found[1]][architecture] if is_checked else Code()
         elif found := re.match(r"\s*REG:(\d+) STACK:(\d+)", line):
             code.registers, code.stack_bytes = int(found[1]), int(found[2])
     return {name: dict(codes) for name, codes in kernels.items()}
@@ -60,13 +66,15 @@ def shape_of(name: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\b\d+\b", name.partition(">")[0])))
 
 
-def faults(code: Code, sixteen_bit: bool) -> Iterator[str]:
+def faults(code: Code, on_tensor_cores: bool) -> Iterator[str]:
     if code.registers is None or not code.opcodes:
         yield "has no machine code"
         return
     if code.stack_bytes or code.opcodes & {"STL", "LDL"}:
         yield f"uses local memory ({code.stack_bytes} bytes of stack)"
-    if sixteen_bit:
+    if code.opcodes & FLOAT64:
+        yield "uses float64"
+    if on_tensor_cores:
         # Hopper's own products read shared memory without ldmatrix.
         only_hopper = code.opcodes & {"HMMA", "HGMMA"} == {"HGMMA"}
         needed = {"LDGSTS"} if only_hopper else {"HMMA", "LDGSTS", "LDSM"}
@@ -74,24 +82,35 @@ def faults(code: Code, sixteen_bit: bool) -> Iterator[str]:
             yield f"lacks {', '.join(sorted(missing))}"
 
 
+def attention_among(kernels: Kernels) -> Kernels:
+    return {name: codes for name, codes in kernels.items() if ATTENTION.search(name)}
+
+
 def problems(kernels: Kernels, ptx: str) -> Iterator[str]:
-    built = {(dtype_of(name), direction_of(name)) for name in kernels}
+    attention = attention_among(kernels)
+    built = {(dtype_of(name), direction_of(name)) for name in attention}
     for dtype, direction in itertools.product(DTYPES, ["forward", "backward"]):
         if (dtype, direction) not in built:
             yield f"there is no {dtype} {direction} attention kernel"
+    for part in OTHERS:
+        if not any(part in name for name in kernels):
+            yield f"there is no {part}"
     entries = set(re.findall(r"\.entry (.*)\($", ptx, re.MULTILINE))
     for name, codes in kernels.items():
-        label = f"{dtype_of(name)} {direction_of(name)} {shape_of(name)}"
-        if name not in entries and HOPPER not in name:
-            yield f"{label} has no PTX"
-        for architecture in ["sm_90"] if HOPPER in name else ARCHITECTURES:
-            for fault in faults(codes.get(architecture, Code()), dtype_of(name) != "float32"):
+        label, on_tensor_cores = name, TENSOR_CORE_PRODUCTS in name
+        if name in attention:
+            label = f"{dtype_of(name)} {direction_of(name)} {shape_of(name)}"
+            on_tensor_cores = dtype_of(name) != "float32"
+            if name not in entries and HOPPER not in name:
+                yield f"{label} has no PTX"
+        for architecture in ["sm_90"] if HOPPER in name else dict.fromkeys([*ARCHITECTURES, *codes]):
+            for fault in faults(codes.get(architecture, Code()), on_tensor_cores):
                 yield f"{label} on {architecture} {fault}"
 
 
 def format_table(kernels: Kernels) -> str:
     cells: dict[tuple[str, tuple[int, ...]], dict[str, str]] = defaultdict(dict)
-    for name, codes in kernels.items():
+    for name, codes in attention_among(kernels).items():
         counts = (codes.get(architecture, Code()).registers for architecture in ARCHITECTURES)
         kind = "Hopper" if HOPPER in name else direction_of(name)
         cells[kind, shape_of(name)][dtype_of(name)] = "/".join(

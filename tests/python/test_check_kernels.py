@@ -18,7 +18,7 @@ def function(name, instructions, stack=0):
     return f" Function {name}:\n  REG:96 STACK:{stack} SHARED:0\n\t\tFunction : {name}\n{code}"
 
 
-def listing(first=GOOD, stack=0, architectures=("sm_80", "sm_90a"), backward=GOOD):
+def listing(first=GOOD, stack=0, architectures=("sm_80", "sm_90a"), backward=GOOD, others=GOOD):
     functions = [
         function(NAMES[0], first, stack),
         # Another kernel's instructions count neither for nor against its neighbours.
@@ -26,6 +26,7 @@ def listing(first=GOOD, stack=0, architectures=("sm_80", "sm_90a"), backward=GOO
         function(NAMES[1], GOOD),
         function(NAMES[2], ["FFMA R0, R1, R2, R0"]),
         *(function(name, backward) for name in NAMES[3:]),
+        *(function(f"void {part}>()", others) for part in check_kernels.OTHERS),
     ]
     return "".join(f"arch = {name}\n{''.join(functions)}" for name in architectures)
 
@@ -51,6 +52,10 @@ def test_good_code_passes():
         (listing([*GOOD, "LDL.LU R2, [R1]"]), "uses local memory"),
         (listing(stack=16), "16 bytes of stack"),
         (listing(backward=GOOD[:2]), "bfloat16 backward (64, 4) on sm_80 lacks HMMA"),
+        (listing(others=GOOD[:2]), "HalfTile>() on sm_80 lacks HMMA"),
+        (listing(others=[*GOOD, "DFMA R0, R2, R4, R0"]), "uses float64"),
+        (listing().replace("norm_kernel", "renamed"), "there is no norm_kernel"),
+        (listing() + listing(stack=8, architectures=["sm_120"]), "on sm_120 uses local memory"),
         (listing([]), "has no machine code"),
         (listing(architectures=["sm_80"]), "on sm_90 has no machine code"),
         ("", "there is no bfloat16 forward attention kernel"),

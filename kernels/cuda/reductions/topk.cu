@@ -21,7 +21,7 @@ struct MergeRound {
   constexpr int64_t run_rows() const { return chunks_per_run * job.teams.chunking.rows; }
   constexpr int64_t run_size(const Share& share, int64_t chunk) const {
     const int64_t rows_left = share.length - chunk * job.teams.chunking.rows;
-    return std::clamp<int64_t>(rows_left, 0, std::min(job.args.k, run_rows()));
+    return std::clamp<int64_t>(rows_left, 0, std::min(int64_t{job.args.k}, run_rows()));
   }
 
   // An entry's rank after the merge is the number of those that precede it, in all the runs.

@@ -39,7 +39,9 @@ struct TopKJob {
   // [slots, width, slot_entries]
   Ranked* runs = nullptr;
 
-  constexpr int64_t slot_entries() const { return std::min(args.k, teams.chunking.rows); }
+  constexpr int64_t slot_entries() const {
+    return args.k < teams.chunking.rows ? args.k : teams.chunking.rows;
+  }
   constexpr int64_t run_bytes() const { return teams.partials() * slot_entries() * kEntryBytes; }
   constexpr int64_t items() const { return teams.chunks() * teams.strips(); }
 
