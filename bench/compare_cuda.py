@@ -6,7 +6,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from cuda_cases import GROUPS, Case, Entrants, all_cases
-from cuda_report import HUNG, NO_CAPTURE, Result, draw_chart, format_tables
+from cuda_report import (
+    ATTENTION_PEERS,
+    COMPILED,
+    HUNG,
+    NO_CAPTURE,
+    Result,
+    draw_chart,
+    format_tables,
+)
 from cuda_worker import Spoiled, Worker
 from workloads import make_parser, parse
 
@@ -41,9 +49,9 @@ def main() -> None:
     parser.add_argument("--list", action="store_true", help="print the cases, and stop")
     parser.add_argument("--rounds", type=int, default=11, help="turns for each contestant")
     parser.add_argument("--compile", action="store_true", help="add torch.compile to the peers")
-    alone = parser.add_mutually_exclusive_group()
-    alone.add_argument("--peers-only", action="store_true", help="do not import jagged")
-    alone.add_argument("--no-peers", action="store_true", help="time only jagged")
+    peers = [*ATTENTION_PEERS, "PyTorch", COMPILED]
+    parser.add_argument("--peers", nargs="*", choices=peers, help="time only these")
+    parser.add_argument("--peers-only", action="store_true", help="do not import jagged")
     parser.add_argument("--json", action="store_true", help="print a line for each case, no table")
     parser.add_argument("--chart", type=Path, help="draw attention's speeds to this file")
     options, workloads = parse(parser, "cuda")
@@ -60,9 +68,7 @@ def main() -> None:
 
     from cuda_contest import measure_card
 
-    entrants = Entrants(
-        not options.peers_only, not options.no_peers, options.compile, options.rounds
-    )
+    entrants = Entrants(not options.peers_only, options.peers, options.compile, options.rounds)
     lasting: dict[str, dict[str, str]] = {group: {} for group in GROUPS}
     results = []
     worker = Worker()

@@ -68,7 +68,8 @@ class Entrants:
     """Who takes part, and for how many turns."""
 
     ours: bool = True
-    peers: bool = True
+    # The starts of their names; None for all.
+    peers: list[str] | None = None
     compiled: bool = False
     rounds: int = 11
 

@@ -210,7 +210,8 @@ def side_stream() -> torch.cuda.Stream:
 def takes_part(name: str, entrants: Entrants) -> bool:
     if name in OURS:
         return entrants.ours and (name != HOPPER or torch.cuda.get_device_capability()[0] == 9)
-    return entrants.peers and (entrants.compiled or not name.startswith(COMPILED))
+    is_named = entrants.peers is None or name.startswith(tuple(entrants.peers))
+    return is_named and (entrants.compiled or not name.startswith(COMPILED))
 
 
 def contest(case: Case, entrants: Entrants, spoiled: dict[str, str], announce: Announce) -> Result:

@@ -103,7 +103,9 @@ def problems(kernels: Kernels, ptx: str) -> Iterator[str]:
             on_tensor_cores = dtype_of(name) != "float32"
             if name not in entries and HOPPER not in name:
                 yield f"{label} has no PTX"
-        for architecture in ["sm_90"] if HOPPER in name else dict.fromkeys([*ARCHITECTURES, *codes]):
+        for architecture in (
+            ["sm_90"] if HOPPER in name else dict.fromkeys([*ARCHITECTURES, *codes])
+        ):
             for fault in faults(codes.get(architecture, Code()), on_tensor_cores):
                 yield f"{label} on {architecture} {fault}"
 

@@ -21,6 +21,24 @@ struct alignas(sizeof(T) * kCount) Vector {
 };
 using Chunk = Vector<uint32_t, 4>;
 
+// One instruction rounds two 16-bit floats.
+template <class T, int kCount>
+JAGGED_DEVICE Vector<T, kCount> rounded_to(const float (&values)[kCount]) {
+  Vector<T, kCount> rounded;
+  if constexpr (std::same_as<T, float>) {
+    JAGGED_UNROLL
+    for (int i = 0; i < kCount; ++i) rounded.elements[i] = values[i];
+  } else if constexpr (kCount == 1) {
+    rounded.elements[0] = GpuHalves::round<T>(values[0]);
+  } else {
+    Vector<uint32_t, kCount / 2> pairs;
+    JAGGED_UNROLL
+    for (int i = 0; i < kCount; i += 2) pairs.elements[i / 2] = pack<T>(values[i], values[i + 1]);
+    rounded = std::bit_cast<Vector<T, kCount>>(pairs);
+  }
+  return rounded;
+}
+
 // For the three float dtypes.
 JAGGED_DEVICE float load_float(const void* address, DType dtype) {
   if (dtype == DType::float32) return *static_cast<const float*>(address);

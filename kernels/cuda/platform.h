@@ -134,13 +134,17 @@ JAGGED_DEVICE float larger(float a, float b) { return fmaxf(a, b); }
 JAGGED_DEVICE float absolute(float x) { return fabsf(x); }
 JAGGED_DEVICE float log2(float x) { return log2f(x); }
 JAGGED_DEVICE float tanh(float x) { return tanhf(x); }
-// These two are within 2 units in the last place, and flush subnormal numbers to zero.
+// These three are within 2 units in the last place, and flush subnormal numbers to zero.
 JAGGED_DEVICE float exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 JAGGED_DEVICE float reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+JAGGED_DEVICE float reciprocal_root(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

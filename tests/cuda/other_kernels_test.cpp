@@ -68,7 +68,7 @@ TEST_P(CudaKernels, EveryEpilogueFollowsEveryKindOfProduct) {
 
 TEST_P(CudaKernels, NormsTakeEveryTeamAndWayOfAccess) {
   for (const DType dtype : kFloatDTypes) {
-    for (const int64_t width : {8, 100, 384, 1032, 16392}) {
+    for (const int64_t width : {8, 100, 384, 1024, 1032, 16392}) {
       SCOPED_TRACE(text(dtype) + " " + text(width));
       Items results;
       expect_as_reference(

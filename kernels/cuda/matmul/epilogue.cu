@@ -41,10 +41,7 @@ struct Finish {
 
 template <class T, int kCount>
 JAGGED_DEVICE void store_rounded(const Vector<float, kCount>& values, std::byte* to) {
-  Vector<T, kCount> rounded;
-  JAGGED_UNROLL
-  for (int i = 0; i < kCount; ++i) rounded.elements[i] = GpuHalves::round<T>(values.elements[i]);
-  *reinterpret_cast<Vector<T, kCount>*>(to) = rounded;
+  *reinterpret_cast<Vector<T, kCount>*>(to) = rounded_to<T>(values.elements);
 }
 
 // Each thread takes kCount neighbours in a row at a time.

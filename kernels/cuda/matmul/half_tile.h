@@ -27,44 +27,49 @@ class Slices {
 
   // `x` is [lines, depth].
   JAGGED_DEVICE Slices(const Matrix& x, int64_t first_line, int64_t lines, int64_t depth)
-      : next_(x.moved_by(first_line * x.row_stride)),
-        lines_(static_cast<int>(std::min<int64_t>(lines - first_line, int{kLines}))),
-        terms_left_(depth) {
-    if (!kByLines) next_ = next_.transposed();
-    in_chunks_ = is_in_chunks(next_, kByLines ? depth : lines, dtype_of<T>);
+      : x_(x.moved_by(first_line * x.row_stride)),
+        lines_(static_cast<int>(std::min<int64_t>(lines - first_line, int{kLines}))) {
+    if (!kByLines) x_ = x_.transposed();
+    in_chunks_ = is_in_chunks(x_, kByLines ? depth : lines, dtype_of<T>);
+    const ChunkOwner<Shared, kLoopThreads> owner(thread_index());
+    own_chunk_ = reinterpret_cast<const T*>(x_.data) + owner.row * x_.row_stride +
+                 owner.chunk * Shared::kChunkElements;
   }
 
-  // What the operand lacks becomes zeros. The slice is ready after wait_for_copies and a barrier.
-  JAGGED_DEVICE void load_next(SharedAddress to) {
-    if (terms_left_ <= 0) return;
-    const auto terms = static_cast<int>(std::min<int64_t>(terms_left_, int{kDepth}));
+  // Starts to load `terms` terms from `first`, and zeros for what the operand lacks. The slice is
+  // ready after wait_for_copies and a barrier.
+  JAGGED_DEVICE void load(SharedAddress to, int64_t first, int terms) const {
     const int rows = kByLines ? lines_ : terms;
     const int columns = kByLines ? terms : lines_;
-    if (in_chunks_) {
-      const ChunkOwner<Shared, kLoopThreads> owner(thread_index());
-      load_chunks<kLoopThreads, false>(Shared{to}, rows, columns, [&](int row) {
-        return next_.data + (owner.row + row) * next_.row_stride * int{sizeof(T)} +
-               16 * owner.chunk;
-      });
+    const auto chunk_in = [&](int row) {
+      const int64_t offset = kByLines ? row * x_.row_stride + first : (row + first) * x_.row_stride;
+      return reinterpret_cast<const std::byte*>(own_chunk_ + offset);
+    };
+    if (in_chunks_ && lines_ == kLines && terms == kDepth) {
+      load_chunks<kLoopThreads, true>(Shared{to}, rows, columns, chunk_in);
+    } else if (in_chunks_) {
+      load_chunks<kLoopThreads, false>(Shared{to}, rows, columns, chunk_in);
     } else {
-      load_by_element(Shared{to}, rows, columns);
+      load_by_element(Shared{to}, first, rows, columns);
     }
-    next_ = next_.moved_by(kDepth * (kByLines ? next_.column_stride : next_.row_stride));
-    terms_left_ -= kDepth;
   }
 
-  // 16 terms from `term` of each band of 16 lines from `line`, in the order of mma's left operand.
-  template <int kBands>
+  // 16 terms from `term` of each band of 16 lines from `line`. Each band is four 8 x 8 matrices:
+  // mma's left operand, or else two right ones.
+  template <bool kIsLeft, int kBands>
   static JAGGED_DEVICE void read(uint32_t (&bands)[kBands][4], SharedAddress from, int line,
                                  int term) {
-    const int lane = lane_index();
+    const int row = lane_index() % 8;
+    const int matrix = lane_index() / 8;
+    const int line_half = kIsLeft ? matrix % 2 : matrix / 2;
+    const int term_half = kIsLeft ? matrix / 2 : matrix % 2;
     JAGGED_UNROLL
     for (int band = 0; band < kBands; ++band) {
       if constexpr (kByLines) {
-        const auto rows = Shared{from}.cursor(line + lane % 16, lane / 16);
+        const auto rows = Shared{from}.cursor(line + 8 * line_half + row, term_half);
         load_matrices(bands[band], rows.plus(16 * band, term / 8));
       } else {
-        const auto rows = Shared{from}.cursor(lane % 8 + lane / 16 * 8, line / 8 + lane / 8 % 2);
+        const auto rows = Shared{from}.cursor(8 * term_half + row, line / 8 + line_half);
         load_matrices_transposed(bands[band], rows.plus(term, 2 * band));
       }
     }
@@ -76,22 +81,23 @@ class Slices {
   using Shared =
       std::conditional_t<kByLines, SharedTile<T, kLines, kDepth>, SharedTile<T, kDepth, kLines>>;
 
-  JAGGED_DEVICE void load_by_element(Shared tile, int rows, int columns) const {
+  JAGGED_DEVICE void load_by_element(Shared tile, int64_t first, int rows, int columns) const {
+    const Matrix slice = x_.moved_by(first * (kByLines ? x_.column_stride : x_.row_stride));
     JAGGED_NO_UNROLL
     for (int i = thread_index(); i < kLines * kDepth; i += kLoopThreads) {
       const int row = i / Shared::kColumns;
       const int column = i % Shared::kColumns;
-      const int64_t offset = row * next_.row_stride + column * next_.column_stride;
+      const int64_t offset = row * x_.row_stride + column * x_.column_stride;
       const bool exists = row < rows && column < columns;
-      const float element = exists ? load_float(next_.moved_by(offset).data, next_.dtype) : 0;
+      const float element = exists ? load_float(slice.moved_by(offset).data, x_.dtype) : 0;
       store_shared(tile.element(row, column).address, GpuHalves::round<T>(element));
     }
   }
 
-  Matrix next_;
+  Matrix x_;
   int lines_;
-  int64_t terms_left_;
   bool in_chunks_;
+  const T* own_chunk_;
 };
 
 // Square, with a quarter for each warp.
@@ -115,11 +121,14 @@ class HalfTile {
   template <class Finish>
   static JAGGED_DEVICE void multiply(const Product& product, const Finish& epilogue,
                                      int64_t first_row, int64_t first_column) {
-    A a(product.a, first_row, product.rows, product.depth);
-    B b(product.b.transposed(), first_column, product.columns, product.depth);
-    const auto load = [&](int stage) {
-      a.load_next(stage_of(stage));
-      b.load_next(stage_of(stage) + A::kBytes);
+    const A a(product.a, first_row, product.rows, product.depth);
+    const B b(product.b.transposed(), first_column, product.columns, product.depth);
+    const auto load = [&](int stage, int64_t term) {
+      if (term < product.depth) {
+        const auto terms = static_cast<int>(std::min(product.depth - term, int64_t{A::kDepth}));
+        a.load(stage_of(stage), term, terms);
+        b.load(stage_of(stage) + A::kBytes, term, terms);
+      }
       commit_copies();
     };
     const int64_t row = first_row + warp_row();
@@ -128,13 +137,13 @@ class HalfTile {
 
     Band sums[kBands] = {};
     sync_block();
-    JAGGED_UNROLL
-    for (int stage = 0; stage < kStages - 1; ++stage) load(stage);
+    JAGGED_NO_UNROLL
+    for (int stage = 0; stage < kStages - 1; ++stage) load(stage, stage * int64_t{A::kDepth});
     int stage = 0;
     for (int64_t term = 0; term < product.depth; term += A::kDepth) {
       wait_for_copies<kStages - 2>();
       sync_block();
-      load(stage == 0 ? kStages - 1 : stage - 1);
+      load(stage == 0 ? kStages - 1 : stage - 1, term + (kStages - 1) * A::kDepth);
       if (has_sums) accumulate(sums, stage_of(stage));
       stage = stage == kStages - 1 ? 0 : stage + 1;
     }
@@ -155,14 +164,14 @@ class HalfTile {
     for (int term = 0; term < A::kDepth; term += 16) {
       uint32_t left[kBands][4];
       uint32_t right[kBands][4];
-      A::read(left, stage, warp_row(), term);
-      B::read(right, stage + A::kBytes, warp_column(), term);
+      A::template read<true>(left, stage, warp_row(), term);
+      B::template read<false>(right, stage + A::kBytes, warp_column(), term);
       JAGGED_UNROLL
       for (int i = 0; i < kBands * 2 * kBands; ++i) {
         const int band = i / (2 * kBands);
         const int piece = i % (2 * kBands);
-        mma<T>(sums[band][piece], left[band], right[piece / 2][piece % 2],
-               right[piece / 2][piece % 2 + 2]);
+        const uint32_t* pair = &right[piece / 2][piece % 2 * 2];
+        mma<T>(sums[band][piece], left[band], pair[0], pair[1]);
       }
     }
   }
@@ -202,13 +211,12 @@ class HalfTile {
         if (out_row >= product.rows) break;
         const Vector<float, 4> halves[] = {load_shared<Vector<float, 4>>(address(row, own)),
                                            load_shared<Vector<float, 4>>(address(row, own + 4))};
-        Vector<T, 8> rounded;
+        float results[8];
         JAGGED_UNROLL
         for (int i = 0; i < 8; ++i) {
-          const float sum = halves[i / 4].elements[i % 4] + bias[i];
-          rounded.elements[i] = GpuHalves::round<T>(epilogue.activate(sum));
+          results[i] = epilogue.activate(halves[i / 4].elements[i % 4] + bias[i]);
         }
-        store_some(rounded, columns_left,
+        store_some(rounded_to<T>(results), columns_left,
                    reinterpret_cast<T*>(product.out.data) + out_row * product.columns +
                        first_column + own);
       }

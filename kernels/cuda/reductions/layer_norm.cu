@@ -12,7 +12,7 @@
 namespace jagged::kernels::cuda {
 namespace {
 
-constexpr int kHeldPieces = 4;
+constexpr int kMostHeldPieces = 4;
 constexpr int kLargestTeam = 512;
 
 struct NormJob {
@@ -25,6 +25,7 @@ struct NormJob {
   int64_t rows;
   int64_t width;
   int64_t row_stride;
+  float one_over_width;
   float root_of_eps;
   bool centers;
   // A power of two.
@@ -68,25 +69,33 @@ struct Frame {
   JAGGED_DEVICE float of(float x) const { return fma(x, scale, -center); }
 };
 
+JAGGED_DEVICE float reciprocal_deviation(const Frame& frame, float root_of_eps) {
+  const float root = root_of_eps * frame.scale;
+  const float square = fma(root, root, frame.variance);
+  if (square > 0x1p-100F && square < 0x1p100F) return reciprocal_root(square);
+  const float deviation = std::hypot(frame.variance < 0 ? 0 : std::sqrt(frame.variance), root);
+  // Scaling may have flushed eps to zero.
+  return 1 / (root_of_eps > 0 ? std::max(deviation, std::numeric_limits<float>::min()) : deviation);
+}
+
 // One thread's share of a row. Data and Parameters are ways to access them.
-template <class Data, class Parameters>
+template <class Data, class Parameters, int kHeldPieces>
 class HeldRow {
  public:
   JAGGED_DEVICE HeldRow(const NormJob& job, int64_t row)
       : job_(job), row_(std::min(row, job.rows - 1)), exists_(row < job.rows) {
-    if (job.width <= span()) load();
+    start_part(0);
   }
 
   // The first frame nearly always serves. If the squares leave float32's range, or a large mean
   // would cancel them, the row is measured again in a better one.
   JAGGED_DEVICE Frame measure() {
     constexpr int kMostAttempts = 5;
-    const auto size = static_cast<float>(job_.width);
     Frame frame;
     for (int attempt = 1;; ++attempt) {
       const Sums sums = sum_in(frame);
-      frame.offset = job_.centers ? sums.first / size : 0;
-      frame.variance = sums.second / size - frame.offset * frame.offset;
+      frame.offset = job_.centers ? sums.first * job_.one_over_width : 0;
+      frame.variance = sums.second * job_.one_over_width - frame.offset * frame.offset;
       const float scale =
           attempt == 1 ? scale_for(sums.second + job_.root_of_eps * job_.root_of_eps) : frame.scale;
       const bool rescales = scale != frame.scale;
@@ -99,14 +108,11 @@ class HeldRow {
   }
 
   JAGGED_DEVICE void write(const Frame& frame) {
-    const float spread = frame.variance < 0 ? 0 : std::sqrt(frame.variance);
-    float deviation = std::hypot(spread, job_.root_of_eps * frame.scale);
-    // Scaling may have flushed eps to zero.
-    if (job_.root_of_eps > 0) deviation = std::max(deviation, std::numeric_limits<float>::min());
-    const float factor = 1 / deviation;
+    const float factor = reciprocal_deviation(frame, job_.root_of_eps);
+    const float shift = -frame.offset * factor;
     for_each_part([&] {
       if (job_.sum != nullptr) store(job_.sum);
-      update([&](float x) { return (frame.of(x) - frame.offset) * factor; });
+      update([&](float x) { return fma(frame.of(x), factor, shift); });
       combine<Parameters>(job_.weight, 0, [](float x, float weight) { return x * weight; });
       combine<Parameters>(job_.bias, 0, [](float x, float bias) { return x + bias; });
       store(job_.result);
@@ -116,21 +122,24 @@ class HeldRow {
  private:
   // The columns that the team holds at once.
   JAGGED_DEVICE int span() const { return job_.team_size * kHeldPieces * kPieceElements; }
-  JAGGED_DEVICE int64_t column_of(int piece) const {
+  // Within the part.
+  JAGGED_DEVICE int column_of(int piece) const {
     const int member = thread_index() & (job_.team_size - 1);
-    return first_column_ + (piece * job_.team_size + member) * kPieceElements;
+    return (piece * job_.team_size + member) * kPieceElements;
   }
 
-  // A row that is wider than the span is read again for each pass.
+  // A row that is wider than the span is read again for each pass, a part at a time.
   template <class Body>
   JAGGED_DEVICE void for_each_part(const Body& body) {
-    for (first_column_ = 0; first_column_ < job_.width; first_column_ += span()) {
-      if (job_.width > span()) load();
+    for (int64_t first = 0; first < job_.width; first += span()) {
+      if (first != part_start_) start_part(first);
       body();
     }
   }
 
-  JAGGED_DEVICE void load() {
+  JAGGED_DEVICE void start_part(int64_t first) {
+    part_start_ = first;
+    part_width_ = static_cast<int>(std::min<int64_t>(job_.width - first, span()));
     read<Data>(job_.x, row_ * job_.row_stride, [](float /*old*/, float x) { return x; });
     combine<Data>(job_.residual, row_ * job_.width, [](float x, float y) { return x + y; });
     if (job_.sum != nullptr) update([&](float x) { return Data::rounded(x, job_.x.dtype); });
@@ -142,8 +151,8 @@ class HeldRow {
   JAGGED_DEVICE void read(const Source& source, int64_t offset, const Function& function) {
     JAGGED_UNROLL
     for (int piece = 0; piece < kHeldPieces; ++piece) {
-      const int64_t column = column_of(piece) < job_.width ? column_of(piece) : 0;
-      const Piece other = Access::load(source, offset + column, job_.width - column);
+      const int column = column_of(piece) < part_width_ ? column_of(piece) : 0;
+      const Piece other = Access::load(source, offset + part_start_, column, part_width_);
       JAGGED_UNROLL
       for (int i = 0; i < kPieceElements; ++i) {
         held_[piece].at[i] = function(held_[piece].at[i], other.at[i]);
@@ -166,10 +175,9 @@ class HeldRow {
   JAGGED_DEVICE void store(std::byte* data) const {
     JAGGED_UNROLL
     for (int piece = 0; piece < kHeldPieces; ++piece) {
-      const int64_t column = column_of(piece);
-      if (!exists_ || column >= job_.width) continue;
-      Data::store(held_[piece], data, job_.x.dtype, row_ * job_.width + column,
-                  job_.width - column);
+      if (!exists_ || column_of(piece) >= part_width_) continue;
+      Data::store(held_[piece], data, job_.x.dtype, row_ * job_.width + part_start_,
+                  column_of(piece), part_width_);
     }
   }
 
@@ -183,7 +191,7 @@ class HeldRow {
         Sums own = {0, 0};
         JAGGED_UNROLL
         for (int i = 0; i < kPieceElements; ++i) {
-          if (!Data::has(i, job_.width - column_of(piece))) continue;
+          if (!Data::has(column_of(piece), i, part_width_)) continue;
           const float x = frame.of(held_[piece].at[i]);
           own = {own.first + x, fma(x, x, own.second)};
         }
@@ -199,17 +207,18 @@ class HeldRow {
   const int64_t row_;
   // A team without a row repeats the last, since it must join in its warp's shuffles.
   const bool exists_;
-  int64_t first_column_ = 0;
+  int64_t part_start_ = 0;
+  int part_width_ = 0;
   Piece held_[kHeldPieces] = {};
 };
 
-template <class Data, class Parameters>
+template <class Data, class Parameters, int kHeldPieces>
 JAGGED_KERNEL(kLargestTeam, 1)
 void norm_kernel(JAGGED_PARAMETER NormJob job) {
   const int teams = job.block_size() / job.team_size;
   for (int64_t first = int64_t{block_index()} * teams; first < job.rows;
        first += int64_t{block_count()} * teams) {
-    HeldRow<Data, Parameters> row(job, first + thread_index() / job.team_size);
+    HeldRow<Data, Parameters, kHeldPieces> row(job, first + thread_index() / job.team_size);
     row.write(row.measure());
   }
 }
@@ -224,7 +233,11 @@ NormKernel in_vectors(const NormJob& job) {
       InVectors<T>::suits(job.residual) && InVectors<T>::suits({job.result, job.x.dtype}) &&
       InVectors<T>::suits({job.sum, job.x.dtype}) && InVectors<Parameter>::suits(job.weight) &&
       InVectors<Parameter>::suits(job.bias);
-  return suits ? norm_kernel<InVectors<T>, InVectors<Parameter>> : nullptr;
+  if (!suits) return nullptr;
+  // As at the widths 384, 768 and 1536.
+  const bool needs_three = job.width <= 3 * kPieceElements * job.team_size;
+  return needs_three ? norm_kernel<InVectors<T>, InVectors<Parameter>, 3>
+                     : norm_kernel<InVectors<T>, InVectors<Parameter>, kMostHeldPieces>;
 }
 
 NormKernel kernel_for(const NormJob& job) {
@@ -234,7 +247,7 @@ NormKernel kernel_for(const NormJob& job) {
         in_vectors<BFloat16, float>(job)}) {
     if (kernel != nullptr) return kernel;
   }
-  return norm_kernel<InElements, InElements>;
+  return norm_kernel<InElements, InElements, kMostHeldPieces>;
 }
 
 Source source_of(const std::optional<Strided>& list) {
@@ -246,7 +259,7 @@ Source source_of(const std::optional<Strided>& list) {
 void layer_norm(const LayerNormArgs& args, Resources& resources) {
   const Segments& x = args.x;
   if (x.row_bound() == 0) return;
-  const int64_t threads = ceil_div(x.length, kHeldPieces * kPieceElements);
+  const int64_t threads = ceil_div(x.length, kMostHeldPieces * kPieceElements);
   const NormJob job{
       .x = {x.data, x.dtype},
       .residual = {args.residual, x.dtype},
@@ -257,6 +270,7 @@ void layer_norm(const LayerNormArgs& args, Resources& resources) {
       .rows = x.count,
       .width = x.length,
       .row_stride = x.stride,
+      .one_over_width = 1 / static_cast<float>(x.length),
       .root_of_eps = static_cast<float>(std::min(std::sqrt(args.eps), 0x1p127)),
       .centers = args.centers,
       .team_size = static_cast<int>(std::bit_ceil(std::min<uint64_t>(threads, kLargestTeam)))};

@@ -33,44 +33,44 @@ struct InVectors {
                                  reinterpret_cast<uintptr_t>(x.data) % sizeof(Stored) == 0);
   }
 
-  // `left` is the number of the row's elements from `offset` on, and at least 1.
-  static JAGGED_DEVICE Piece load(const Source& x, int64_t offset, int64_t /*left*/) {
-    const Stored stored = *reinterpret_cast<const Stored*>(x.data + offset * int{sizeof(T)});
+  // The piece at `column` of the `width` elements from `first`.
+  static JAGGED_DEVICE Piece load(const Source& x, int64_t first, int column, int /*width*/) {
+    const T* row = reinterpret_cast<const T*>(x.data) + first;
+    const Stored stored = *reinterpret_cast<const Stored*>(row + column);
     Piece piece;
     JAGGED_UNROLL
     for (int i = 0; i < kPieceElements; ++i) piece.at[i] = widened(stored.elements[i]);
     return piece;
   }
   static JAGGED_DEVICE void store(const Piece& piece, std::byte* data, DType /*dtype*/,
-                                  int64_t offset, int64_t /*left*/) {
-    Stored stored;
-    JAGGED_UNROLL
-    for (int i = 0; i < kPieceElements; ++i) stored.elements[i] = narrowed<T>(piece.at[i]);
-    *reinterpret_cast<Stored*>(data + offset * int{sizeof(T)}) = stored;
+                                  int64_t first, int column, int /*width*/) {
+    T* row = reinterpret_cast<T*>(data) + first;
+    *reinterpret_cast<Stored*>(row + column) = rounded_to<T>(piece.at);
   }
   static JAGGED_DEVICE float rounded(float x, DType /*dtype*/) { return widened(narrowed<T>(x)); }
-  static JAGGED_DEVICE bool has(int /*element*/, int64_t left) { return left > 0; }
+  static JAGGED_DEVICE bool has(int column, int /*element*/, int width) { return column < width; }
 };
 
 // For any other.
 struct InElements {
-  static JAGGED_DEVICE Piece load(const Source& x, int64_t offset, int64_t left) {
+  static JAGGED_DEVICE Piece load(const Source& x, int64_t first, int column, int width) {
     return visit_like<float>(x.dtype, [&]<class T>(T) -> Piece {
-      const T* first = reinterpret_cast<const T*>(x.data) + offset * x.stride;
+      const T* start = reinterpret_cast<const T*>(x.data) + (first + column) * x.stride;
       Piece piece;
       JAGGED_UNROLL
       for (int i = 0; i < kPieceElements; ++i) {
-        piece.at[i] = widened(first[i < left ? i * x.stride : 0]);
+        piece.at[i] = widened(start[has(column, i, width) ? i * x.stride : 0]);
       }
       return piece;
     });
   }
-  static JAGGED_DEVICE void store(const Piece& piece, std::byte* data, DType dtype, int64_t offset,
-                                  int64_t left) {
+  static JAGGED_DEVICE void store(const Piece& piece, std::byte* data, DType dtype, int64_t first,
+                                  int column, int width) {
     visit_like<float>(dtype, [&]<class T>(T) -> void {
+      T* start = reinterpret_cast<T*>(data) + first + column;
       JAGGED_UNROLL
       for (int i = 0; i < kPieceElements; ++i) {
-        if (i < left) reinterpret_cast<T*>(data)[offset + i] = narrowed<T>(piece.at[i]);
+        if (has(column, i, width)) start[i] = narrowed<T>(piece.at[i]);
       }
     });
   }
@@ -78,7 +78,9 @@ struct InElements {
     return visit_like<float>(dtype,
                              [&]<class T>(T) -> float { return InVectors<T>::rounded(x, dtype); });
   }
-  static JAGGED_DEVICE bool has(int element, int64_t left) { return element < left; }
+  static JAGGED_DEVICE bool has(int column, int element, int width) {
+    return column + element < width;
+  }
 };
 
 }  // namespace jagged::kernels::cuda

@@ -113,6 +113,7 @@ inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float larger(float a, float b) { return a > b || __builtin_isnan(b) ? a : b; }
 inline float absolute(float x) { return __builtin_fabsf(x); }
 inline float log2(float x) { return __builtin_log2f(x); }
+inline float reciprocal_root(float x) { return 1 / __builtin_sqrtf(x); }
 inline float tanh(float x) { return __builtin_tanhf(x); }
 using emulator::exp2;
 using emulator::reciprocal;
