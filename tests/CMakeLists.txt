@@ -13,6 +13,8 @@ target_link_libraries(jagged-tests PRIVATE jagged jagged_internals GTest::gmock 
 # The tests' own code need not be fast, and optimising it would triple the build time.
 target_compile_options(jagged-tests PRIVATE -O0)
 set_target_properties(jagged-tests PROPERTIES CXX_VISIBILITY_PRESET hidden)
+set_source_files_properties(trace/understanding_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS JAGGED_SOURCE_LINES=$<BOOL:${JAGGED_SOURCE_LINES}>)
 if(CMAKE_CROSSCOMPILING_EMULATOR)
   target_compile_definitions(jagged-tests PRIVATE JAGGED_UNDER_QEMU)
 endif()

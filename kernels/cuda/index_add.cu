@@ -108,13 +108,13 @@ void index_add(const IndexAddArgs& args, Resources& resources) {
   const int64_t pieces =
       count > kPieceRows ? args.planes * ceil_div(count, kPieceRows) * args.width : 0;
   const Scratch piece_sums(resources, pieces * int64_t{sizeof(float)});
-  const Adding job{args,
-                   rows.as<uint64_t>(),
-                   places.as<int64_t>(),
-                   rows.as<uint64_t>() + count,
-                   places.as<int64_t>() + count,
-                   piece_sums.as<float>(),
-                   gpu.faults};
+  const Adding job{.args = args,
+                   .rows = rows.as<uint64_t>(),
+                   .places = places.as<int64_t>(),
+                   .sorted_rows = rows.as<uint64_t>() + count,
+                   .sorted_places = places.as<int64_t>() + count,
+                   .piece_sums = piece_sums.as<float>(),
+                   .faults = gpu.faults};
   launch_loop(list_rows_kernel, count, gpu, job);
   const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(args.ids.rows) | 1));
   run_cub(resources, "sort the indices", [&](void* scratch, size_t& bytes) {

@@ -4,37 +4,42 @@
 #include <utility>
 
 #include "jagged/context.h"
+#include "jagged/error.h"
 #include "jagged/streams.h"
 #include "src/core/stream.h"
 
 namespace jagged::detail {
 namespace {
 
-void record_use(const Tensor& x) { x.is_writable() ? record_write(x) : record_read(x); }
+void record_use(const Tensor& x, CudaStream stream) {
+  const auto record = x.is_writable() ? record_write : record_read;
+  if (stream == current_stream(x.device())) return record(x);
+  Context context({.device = x.device(), .stream = stream});
+  const ContextScope scope(context);
+  record(x);
+}
+
+// Any stream but the default and the current one may be gone by now, and CUDA crashes on such a
+// handle. Another thread may also be capturing it.
+void end_use(const Tensor& x, CudaStream stream) {
+  try {
+    if (stream == nullptr || stream == current_stream(x.device())) return record_use(x, stream);
+  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
+    // A capture can put the stream out of use.
+  }
+  wait_for_gpu(x.device().index());
+}
 
 }  // namespace
 
 Loan::Loan(Tensor tensor, std::optional<CudaStream> stream)
     : tensor_(std::move(tensor)), stream_(tensor_.device().is_cuda() ? stream : std::nullopt) {
-  if (!stream_) return;
-  tenure_ = tenure_of(*stream_);
-  if (*stream_ == current_stream(tensor_.device())) {
-    record_use(tensor_);
-    return;
-  }
-  Context context({.device = tensor_.device(), .stream = *stream_});
-  const ContextScope scope(context);
-  record_use(tensor_);
+  if (stream_) record_use(tensor_, *stream_);
 }
 
 Loan::~Loan() {
-  if (!stream_) return;
   try {
-    if (*stream_ == current_stream(tensor_.device()) && tenure_of(*stream_) == tenure_) {
-      record_use(tensor_);
-    } else {
-      await_borrower(tensor_, *stream_, tenure_);
-    }
+    if (stream_) end_use(tensor_, *stream_);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // The device has failed or the process is ending, and either way nothing will run on it.
   }

@@ -69,12 +69,8 @@ class Stream {
 
 std::unique_ptr<Stream> open_stream(const ContextOptions& options);
 
-// Names the unbroken time for which contexts have been using the stream; 0 if none is.
-int64_t tenure_of(CudaStream stream);
-
-// Keeps x's memory from reuse until `stream` has finished with it. Once that tenure is over the
-// stream may be gone, so the host waits for the whole device.
-void await_borrower(const Tensor& x, CudaStream stream, int64_t tenure);
+// Waits for all of that GPU's streams.
+void wait_for_gpu(int index);
 
 // Calls `body` with that GPU as CUDA's current one.
 void on_gpu(int index, const std::function<void()>& body);

@@ -19,11 +19,7 @@ std::unique_ptr<Stream> open_stream(const ContextOptions& /*options*/) {
   throw DeviceError(kReason);
 }
 
-int64_t tenure_of(CudaStream /*stream*/) { throw DeviceError(kReason); }
-
-void await_borrower(const Tensor& /*x*/, CudaStream /*stream*/, int64_t /*tenure*/) {
-  throw DeviceError(kReason);
-}
+void wait_for_gpu(int /*index*/) { throw DeviceError(kReason); }
 
 void on_gpu(int /*index*/, const std::function<void()>& /*body*/) { throw DeviceError(kReason); }
 

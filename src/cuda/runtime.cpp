@@ -72,6 +72,14 @@ Memory& pinned_memory() {
 
 }  // namespace cuda
 
+void wait_for_gpu(int index) {
+  const cuda::DeviceScope scope(index);
+  // Freeing waits too, and unlike cudaDeviceSynchronize it ends no thread's capture.
+  cuda::DeviceAllocator allocator(index);
+  if (void* block = allocator.allocate(1)) return allocator.deallocate(block, 1);
+  cuda::check(cudaDeviceSynchronize(), "wait for the GPU");
+}
+
 void on_gpu(int index, const std::function<void()>& body) {
   const cuda::DeviceScope scope(index);
   body();

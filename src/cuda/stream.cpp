@@ -11,7 +11,6 @@
 #include "src/core/tensor_impl.h"
 #include "src/cuda/callers_allocator.h"
 #include "src/cuda/capture.h"
-#include "src/cuda/lending.h"
 #include "src/cuda/runtime.h"
 #include "src/cuda/storage.h"
 #include "src/cuda/timestamp.h"
@@ -77,7 +76,6 @@ class GpuStream final : public Stream {
         memory_(callers_ ? std::make_shared<Memory>(callers_, Memory::Caching::none)
                          : std::make_shared<Memory>(device_allocator(options.device.index()),
                                                     Memory::Caching::bounded)),
-        tenancy_(options.stream),
         timeline_(options.stream),
         gpu_(describe_gpu(options)) {
     gpu_.faults.record = timeline_.faults()->record();
@@ -288,7 +286,6 @@ class GpuStream final : public Stream {
 
   const std::shared_ptr<CallersAllocator> callers_;
   const std::shared_ptr<Memory> memory_;
-  const Tenancy tenancy_;
   Timeline timeline_;
   // Keeps the fault record from reuse while kernels may write to it.
   const SharedStorage fault_storage_ = std::make_shared<Storage>(timeline_.faults(), 0);

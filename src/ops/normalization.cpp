@@ -115,10 +115,14 @@ void launch_layer_norm(const Call& call, const Values& results, Context::Impl& c
   const bool adds = call.inputs.size() > kResidual;
   Tensor residual = adds ? Operand(call.inputs[kResidual]).packed_values() : Tensor();
   if (adds && !residual.is_contiguous()) residual = clone(residual);
-  context.launch(kernels::LayerNormArgs{input.segments(), data_of(results[0]),
-                                        parameter(kNormWeight), parameter(kNormBias), eps_of(call),
-                                        kCenters, static_cast<const std::byte*>(residual.data()),
-                                        results.size() > 1 ? data_of(results[1]) : nullptr});
+  context.launch(kernels::LayerNormArgs{.x = input.segments(),
+                                        .result = data_of(results[0]),
+                                        .weight = parameter(kNormWeight),
+                                        .bias = parameter(kNormBias),
+                                        .eps = eps_of(call),
+                                        .centers = kCenters,
+                                        .residual = static_cast<const std::byte*>(residual.data()),
+                                        .sum = results.size() > 1 ? data_of(results[1]) : nullptr});
 }
 
 // sqrt(a^2 + b^2), for a and b of any size that are not negative.
@@ -138,7 +142,8 @@ void layer_norm_gradient(Backward& backward) {
   const Array normed = x.visit([&](const auto& own) {
     return kCenters ? layer_norm(own, {}, {}, {eps}) : rms_norm(own, {}, {eps});
   });
-  // Squares of x could overflow. With this, spread^2 = 2 * half * spread + eps.
+  // Squares of x could overflow. This is variance / (2 * spread), so the spread is the positive
+  // root of spread^2 = 2 * half * spread + eps.
   const Array half = mean_of((kCenters ? x - mean_of(x) : x) * normed) / 2;
   const Array spread = half + hypotenuse(half, std::sqrt(eps));
   const Array g = widened(backward.cotangent());

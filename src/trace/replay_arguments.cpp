@@ -6,9 +6,9 @@
 #include "jagged/copy.h"
 #include "jagged/factories.h"
 #include "jagged/views.h"
+#include "src/core/destination.h"
 #include "src/core/ragged_impl.h"
 #include "src/core/shape.h"
-#include "src/core/tensor_impl.h"
 #include "src/ops/operand.h"
 #include "src/trace/spare_room.h"
 
@@ -18,24 +18,15 @@ namespace {
 // A page table grows with its sequences. Its room doubles, so that it seldom needs a new graph.
 constexpr int64_t kLeastTableEntries = 256;
 
-Shape place_of(const Tensor& pool) {
-  Shape place = pool.sizes();
-  place.insert(place.end(), pool.strides().begin(), pool.strides().end());
-  place.emplace_back(static_cast<int64_t>(reinterpret_cast<uintptr_t>(pool.data())));
-  return place;
-}
-
 // Its copy would miss what the graph appends.
 void refuse_views_of_pools(const Graph& graph, const std::vector<PagedRole>& roles,
                            const Values& arguments) {
-  const auto storage_of = [&](VariableId id) {
-    return detail::Access::impl(values_of(arguments[id])).storage.get();
-  };
   for (VariableId pool = 0; pool < graph.arguments; ++pool) {
-    if (roles[pool] != PagedRole::pool || storage_of(pool) == nullptr) continue;
+    if (roles[pool] != PagedRole::pool) continue;
     for (VariableId id = 0; id < graph.arguments; ++id) {
       const Variable& x = graph.variables[id];
-      if (roles[id] == PagedRole::none && x.has_elements() && storage_of(id) == storage_of(pool)) {
+      if (roles[id] == PagedRole::none && x.has_elements() &&
+          may_overlap(arguments[id], arguments[pool])) {
         fail(kReplay, "{} shares memory with the pool {}; pass a clone of it", x.name,
              graph.variables[pool].name);
       }
@@ -75,9 +66,9 @@ Footprints ReplayArguments::measure(const Graph& graph, const std::vector<PagedR
   for (VariableId id = 0; id < graph.arguments; ++id) {
     const Value& x = arguments[id];
     const Variable& traced = graph.variables[id];
-    Shape& sizes = footprints[id];
+    Shape& sizes = footprints[id].sizes;
     if (const auto* integer = std::get_if<SymInt>(&x)) {
-      sizes = {*integer};
+      footprints[id].value = *integer;
     } else if (const auto* ragged = std::get_if<Ragged>(&x);
                ragged && roles[id] != PagedRole::none) {
       if (!is_known_packed(*ragged)) fail(kReplay, "{} must be built from lengths", traced.name);
@@ -85,13 +76,14 @@ Footprints ReplayArguments::measure(const Graph& graph, const std::vector<PagedR
     } else if (!traced.has_elements() || traced.device != device) {
       fail(kReplay, "{} must be a tensor or a batch on {}", traced.name, device);
     } else if (roles[id] == PagedRole::pool) {
-      sizes = place_of(values_of(x));
+      const Tensor& pool = values_of(x);
+      footprints[id] = {pool.sizes(), {pool.strides().begin(), pool.strides().end()}, pool.data()};
     } else if (const auto* batch = std::get_if<JaggedTensor>(&x)) {
       const int64_t tokens = packed_capacity(*batch).value();
       int64_t room = capacity.tokens;
       if (roles[id] == PagedRole::table) {
         room = std::max({kLeastTableEntries, static_cast<int64_t>(std::bit_ceil<uint64_t>(tokens)),
-                         earlier != nullptr ? (*earlier)[id][0].value() : 0});
+                         earlier != nullptr ? (*earlier)[id].sizes[0].value() : 0});
       }
       if (batch->size(0) > capacity.sequences || tokens > room) {
         fail(kReplay, "{} has {} sequences and {} tokens, but the capacity is {} and {}",
@@ -115,13 +107,13 @@ ReplayArguments::ReplayArguments(const Graph& graph, const std::vector<PagedRole
     const Variable& x = graph.variables[id];
     Buffer& buffer = buffers_[id];
     if (x.has_elements() && roles[id] != PagedRole::pool) {
-      buffer.values = zeros(footprints[id], x.dtype, device);
+      buffer.values = zeros(footprints[id].sizes, x.dtype, device);
     }
     const bool is_ragged = x.kind == Variable::Kind::ragged;
     buffer.lengths_of = batch_with_lengths_of(graph, x).value_or(is_ragged ? id : kNone);
     if (buffer.lengths_of != id) continue;
     buffer.lengths =
-        zeros(is_ragged ? footprints[id] : Shape{capacity.sequences}, DType::int64, device);
+        zeros(is_ragged ? footprints[id].sizes : Shape{capacity.sequences}, DType::int64, device);
     if (roles[id] == PagedRole::none) buffer.promises.length_bound = capacity.length_bound;
   }
 }

@@ -18,9 +18,19 @@ inline constexpr std::string_view kReplay = "replaying a graph";
 enum class PagedRole : uint8_t { none, pool, table, lengths };
 std::vector<PagedRole> find_paged_roles(const Graph& graph);
 
-// What a graph is fixed to, for each argument: a buffer's sizes, a pool's place, an integer's
-// value.
-using Footprints = std::vector<Shape>;
+// What a graph is fixed to, for one argument.
+struct Footprint {
+  // A buffer's or a pool's.
+  Shape sizes = {};
+  // A pool's.
+  std::vector<int64_t> strides = {};
+  const void* data = nullptr;
+  // An integer's.
+  SymInt value = 0;
+
+  bool operator==(const Footprint&) const = default;
+};
+using Footprints = std::vector<Footprint>;
 
 class ReplayArguments {
  public:

@@ -89,6 +89,7 @@ TEST_F(CudaContext, MemoryThatCannotBeHadIsAnErrorAndNoMore) {
 TEST_F(CudaContext, AnErrorThatTheHostProgramHandledIsNotOurs) {
   const Tensor x = counting({2});
   const Tensor ids = tensor<int32_t>({1, 1});
+  synchronize();
   void* data = nullptr;
   ASSERT_EQ(cudaMalloc(&data, size_t{1} << 60), cudaErrorMemoryAllocation);
   EXPECT_EQ(floats(index_add(x, 0, ids, x)), (Floats{1, 5}));

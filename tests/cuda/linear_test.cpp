@@ -1,5 +1,6 @@
 #include <cstdlib>
 
+#include "src/core/context_impl.h"
 #include "tests/cuda/graph.h"
 #include "tests/support/backends.h"
 #include "tests/support/tensors.h"
@@ -44,13 +45,14 @@ TEST_F(CudaLinear, TheFirstProductMayBeCaptured) {
 }
 
 TEST_F(CudaLinear, AnActivationOfManyRowsTakesNoScratchMemory) {
-  const Tensor x = zeros({130, 40}, DType::bfloat16);
+  const int64_t rows = int64_t{128} * current_context(Device::cuda()).gpu().multiprocessors;
+  const Tensor x = zeros({rows, 40}, DType::bfloat16);
   const Tensor weight = zeros({136, 40}, DType::bfloat16);
   context_->reset_counters();
   const int64_t before = context_->counters().bytes_in_use;
   linear(x, weight, {}, {Activation::gelu});
   // Less than the float32 sums alone would take.
-  EXPECT_LT(context_->counters().peak_bytes_in_use - before, 130 * 136 * 4);
+  EXPECT_LT(context_->counters().peak_bytes_in_use - before, rows * 136 * 4);
 }
 
 TEST_F(CudaLinear, ABatchOfMoreMatricesThanOneCallTakesIsCovered) {

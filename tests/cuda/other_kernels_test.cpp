@@ -17,6 +17,8 @@ void expect_as_reference(const Function& function, double tolerance) {
   EXPECT_TRUE(are_close(function(), expected, tolerance));
 }
 
+int64_t multiprocessors() { return current_context(Device::cuda()).gpu().multiprocessors; }
+
 Tensor by_columns(const Tensor& x) { return transpose(clone(transpose(x, -1, -2)), -1, -2); }
 
 // A copy at an address that is no multiple of 16.
@@ -47,7 +49,7 @@ TEST_P(CudaKernels, ProductsOfSequencesTakeEveryLayout) {
 
 TEST_P(CudaKernels, EveryEpilogueFollowsEveryKindOfProduct) {
   // Enough tiles to fill the GPU, and so to be fused; then too few.
-  const int64_t many = current_context(current_device()).gpu().multiprocessors * 64 + 3;
+  const int64_t many = multiprocessors() * 64 + 3;
   for (const DType dtype : kFloatDTypes) {
     for (const auto& [rows, columns] : {std::pair<int64_t, int64_t>(many, 140), {5, 24}, {5, 1}}) {
       SCOPED_TRACE(text(dtype) + " " + text(rows));
@@ -57,7 +59,8 @@ TEST_P(CudaKernels, EveryEpilogueFollowsEveryKindOfProduct) {
             const Tensor x = random.normal({rows, 104}, dtype) / 8;
             const Tensor weight = random.normal({columns, 104}, dtype);
             const Tensor bias = random.normal({columns}, dtype);
-            return Items{linear(x, weight, bias), linear(x, weight, {}, {Activation::relu}),
+            return Items{linear(x, weight, bias), linear(x, weight, misaligned(bias)),
+                         linear(x, weight, {}, {Activation::relu}),
                          linear(x, weight, bias, {Activation::gelu}),
                          linear(x, weight, to(bias, DType::float32), {Activation::silu})};
           },
@@ -106,6 +109,11 @@ TEST_P(CudaKernels, ReductionsSplitAndMerge) {
           2e-6);
     }
   }
+}
+
+TEST_P(CudaKernels, TopKOfManyColumnsUsesLists) {
+  const int64_t rows = 16 * multiprocessors();
+  expect_as_reference([&] { return Items{topk(Random(7).normal({rows, 70}), 33).indices}; }, 0);
 }
 
 TEST_P(CudaKernels, EveryInstanceOfBackwardAttentionMatchesTheReference) {

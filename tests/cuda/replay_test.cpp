@@ -90,8 +90,9 @@ TEST_P(Replay, AppendsToACacheInPlace) {
 }
 
 TEST_P(Replay, TakesADenseTableAndAppendsOncePerCall) {
-  const Tensor pool = zeros({2, 2, 1, 1});
-  const Tensor values = clone(pool);
+  const Tensor all = zeros({3, 2, 2, 1, 1});
+  const Tensor pool = all[0];
+  const Tensor values = all[1];
   const auto program = compile(
       [](Batch x, const PagedKV& kv) {
         const Tensor before = sum(kv.keys);
@@ -107,7 +108,10 @@ TEST_P(Replay, TakesADenseTableAndAppendsOncePerCall) {
   EXPECT_EQ(floats(append(counting(Ints{1}, {1, 1}), 3)), Floats{3});
   EXPECT_EQ(floats(pool), (Floats{1, 0, 1, 2}));
   EXPECT_EQ(program.stats().captures, 1);
-  EXPECT_INVALID(append({pool[1], Ragged::from_lengths({1})}, 4), "shares memory with the pool");
+  const Tensor borrowed =
+      Tensor::borrow(pool.mutable_data(), DType::float32, {1, 1, 1}, {.device = pool.device()});
+  EXPECT_INVALID(append({borrowed, Ragged::from_lengths({1})}, 4), "shares memory with the pool");
+  EXPECT_EQ(floats(append({all[2][0], Ragged::from_lengths({1})}, 4)), Floats{4});
   EXPECT_INVALID(append(counting(Ints{1}, {1, 1}), 5), "append_kv");
 }
 

@@ -158,12 +158,14 @@ TEST_F(CudaStreams, LentMemoryIsNotReusedWhileTheBorrowersStreamReadsIt) {
                   "copy");
       record_write(seen);
     });
-    if (!stream_outlives_loan) {
+    x = {};
+    if (stream_outlives_loan) {
+      on_other([&] { loan.reset(); });
+    } else {
       other_.reset();
       other_stream_.reset();
+      loan.reset();
     }
-    x = {};
-    loan.reset();
     EXPECT_THAT(ints(full({100}, 9, DType::int32)), testing::Each(9));
     EXPECT_THAT(ints(seen), testing::Each(7));
   }

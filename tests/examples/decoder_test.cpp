@@ -102,10 +102,11 @@ TEST_P(Decoder, ATightBatchGivesWhatEachPromptGivesAloneOnTheReference) {
             expected);
 }
 
-TEST_F(CudaTest, DecodeStepsReplayAsGraphsInTheCheckpointsDType) {
+TEST_F(CudaTest, DecodeStepsReplayAsGraphs) {
   const TinyPhi tiny;
-  const decoder::Model model = tiny.load(std::nullopt);
-  EXPECT_EQ(model.dtype, DType::bfloat16);
+  EXPECT_EQ(tiny.load(std::nullopt).dtype, DType::bfloat16);
+  // In 16 bits, cuBLAS's last bits could turn a near tie.
+  const decoder::Model model = tiny.load(DType::float32);
   const Prompts prompts = prompts_of({2, 18, 1, 3, 2, 2, 5, 1, 4});
   const auto run = [&](bool replays) {
     decoder::Scheduler scheduler(model, {.cache_tokens = 400, .replays_graphs = replays});

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,9 +16,9 @@ import encoder_peers
 from minilm_attention import language_reference
 
 
-def embed(folder, texts, tmp_path, *flags):
+def embed(folder, texts, tmp_path, *flags, program="jagged-embed"):
     lines, output = write_lines(tmp_path / "texts.txt", texts), tmp_path / "out.safetensors"
-    run("jagged-embed", "--model", folder, *flags, lines, output)
+    run(program, "--model", folder, *flags, lines, output)
     return load_file(output)["embeddings"].clone()
 
 
@@ -29,6 +30,28 @@ def assert_matches_sentence_transformers(folder, texts, tmp_path):
 def test_minilm_matches_sentence_transformers(tmp_path):
     texts = TEXTS + language_reference()[::3]
     assert_matches_sentence_transformers(download(MINILM), texts, tmp_path)
+
+
+def assert_near_float32(vectors, texts, tmp_path):
+    exact = embed(download(MINILM), texts, tmp_path)
+    assert not torch.equal(vectors, exact)
+    assert torch.cosine_similarity(vectors, exact).min() >= 0.999
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_minilm_keeps_its_directions_in_16_bits(dtype, tmp_path):
+    texts = TEXTS + language_reference()[::10]
+    assert_near_float32(embed(download(MINILM), texts, tmp_path, "--dtype", dtype), texts, tmp_path)
+
+
+def test_minilm_keeps_its_directions_on_the_emulated_gpu(tmp_path):
+    build = Path(__file__).parents[2] / "build/sanitize"
+    program = build / "examples/jagged-embed"
+    if not program.exists() or not (build / "tests/emulator").exists():
+        pytest.skip("needs the emulator's programs, from `make sanitize`")
+    texts = TEXTS[:5] + [text for text in language_reference() if len(text) < 200][::25]
+    vectors = embed(download(MINILM), texts, tmp_path, "--device", "cuda", program=program)
+    assert_near_float32(vectors, texts, tmp_path)
 
 
 def test_a_text_has_the_same_bits_in_any_company(tmp_path):

@@ -35,6 +35,7 @@ Trace block_trace(const std::string& name) {
 }
 
 TEST(Understanding, ATracePrintsAsAProgram) {
+  if (!JAGGED_SOURCE_LINES) GTEST_SKIP() << "this build has no source lines";
   const Trace trace = block_trace("dense.weight");
   EXPECT_EQ(without_sources(trace), R"(trace(x: f32[s0, j0, 4]):
   constant dense.weight: f32[8, 4]
@@ -97,6 +98,7 @@ TEST(Understanding, AHundredThousandNodesNeedLittleStack) {
 }
 
 TEST(Understanding, ReadingDataNamesTheLineAndTheWaysOut) {
+  if (!JAGGED_SOURCE_LINES) GTEST_SKIP() << "this build has no source lines";
   EXPECT_TRACE_ERROR(trace(user::peeks, ones({2, 2})),
                      line(6) + ": f32[] has no data while it is traced");
   EXPECT_TRACE_ERROR(trace(user::peeks, ones({2, 2})),
@@ -111,6 +113,7 @@ TEST(Understanding, ReadingDataNamesTheLineAndTheWaysOut) {
 }
 
 TEST(Understanding, ExamineFindsEveryObstacleInOnePass) {
+  if (!JAGGED_SOURCE_LINES) GTEST_SKIP() << "this build has no source lines";
   const Examination report = examine(user::peeks, ones({2, 2}));
   ASSERT_EQ(report.obstacles.size(), 2) << report;
   EXPECT_EQ(report.obstacles[0].source, line(6));

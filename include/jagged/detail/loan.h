@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <optional>
 
@@ -23,7 +22,6 @@ class Loan {
  private:
   Tensor tensor_;
   std::optional<CudaStream> stream_;
-  int64_t tenure_ = 0;
 };
 
 // Calls `body` with that GPU as CUDA's current one, which PyTorch demands before it lends a tensor.

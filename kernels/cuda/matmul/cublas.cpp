@@ -86,6 +86,12 @@ cudaDataType type_of(DType dtype) {
   return dtype == DType::float16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
+// The largest power of two that divides the address of every matrix in a series.
+uint32_t alignment_of(const Matrix& first, int64_t step) {
+  const auto address = reinterpret_cast<uintptr_t>(first.data);
+  return 1U << std::countr_zero(address | step * element_size(first.dtype) | kFullAlignment);
+}
+
 // How cuBLAS, which is column-major, reads the transposes of a series of matrices.
 class Layout {
  public:
@@ -93,8 +99,7 @@ class Layout {
       : operation(pitch_of(x, rows, columns) > 0 ? CUBLAS_OP_N : CUBLAS_OP_T),
         descriptor(operation == CUBLAS_OP_N ? by_rows(x, rows, columns)
                                             : by_rows(x.transposed(), columns, rows)),
-        alignment(1U << std::countr_zero(reinterpret_cast<uintptr_t>(x.data) | kFullAlignment |
-                                         (count > 1 ? step * element_size(x.dtype) : 0))) {
+        alignment(alignment_of(x, count > 1 ? step : 0)) {
     if (count == 1) return;
     set(cublas().set_layout, descriptor, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
         static_cast<int32_t>(count));
@@ -163,11 +168,12 @@ bool call_cublas(const ProductSeries& series, void* workspace, uint64_t bytes, c
 
   const float alpha = 1;
   const float beta = 0;
-  check(cublas().matmul(handle, operation.get(), &alpha, b.data, left.descriptor.get(), a.data,
-                        right.descriptor.get(), &beta, out.data, result.descriptor.get(), out.data,
-                        result.descriptor.get(), &choice.algo, workspace, bytes, gpu.stream),
-        "multiply with cuBLAS");
-  return true;
+  const cublasStatus_t launched =
+      cublas().matmul(handle, operation.get(), &alpha, b.data, left.descriptor.get(), a.data,
+                      right.descriptor.get(), &beta, out.data, result.descriptor.get(), out.data,
+                      result.descriptor.get(), &choice.algo, workspace, bytes, gpu.stream);
+  if (launched != CUBLAS_STATUS_NOT_SUPPORTED) check(launched, "multiply with cuBLAS");
+  return launched == CUBLAS_STATUS_SUCCESS;
 }
 
 }  // namespace

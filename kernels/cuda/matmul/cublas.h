@@ -19,11 +19,13 @@ constexpr bool suits_cublas(const Matrix& x, int64_t rows, int64_t columns) {
   return pitch_of(x, rows, columns) > 0 || pitch_of(x.transposed(), columns, rows) > 0;
 }
 
-// Whether cuBLAS has this epilogue for results of that dtype. Its ReLU turns NaN into 0, and its
-// GELU is the tanh form, with a tanh that is only close enough for 16 bits.
-constexpr bool suits_cublas(const Epilogue& epilogue, DType dtype) {
+// Whether cuBLAS has this epilogue for results of that dtype. Some of its kernels fault on a bias
+// that is not aligned. Its ReLU may turn NaN into 0, and its GELU is the tanh form, with a tanh
+// that is only close enough for 16 bits.
+inline bool suits_cublas(const Epilogue& epilogue, DType dtype) {
   const auto& [bias, activation] = epilogue;
-  return (!bias || (bias->dtype == dtype && bias->column_stride == 1)) &&
+  return (!bias || (bias->dtype == dtype && bias->column_stride == 1 &&
+                    reinterpret_cast<uintptr_t>(bias->data) % 16 == 0)) &&
          (!activation || (activation == Function::gelu_tanh && dtype != DType::float32));
 }
 

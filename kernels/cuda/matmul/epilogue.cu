@@ -31,7 +31,7 @@ template <class T>
 using LinearTile = HalfTile<T, 128, Adjacent::terms, Adjacent::terms>;
 using FusedProducts = TiledProducts<MatmulArgs, GpuEpilogue>;
 
-struct Finish {
+struct FinishJob {
   const float* sums;
   GpuEpilogue epilogue;
   Matrix out;
@@ -47,7 +47,7 @@ JAGGED_DEVICE void store_rounded(const Vector<float, kCount>& values, std::byte*
 // Each thread takes kCount neighbours in a row at a time.
 template <int kCount>
 JAGGED_KERNEL(kLoopThreads, 1)
-void finish_kernel(JAGGED_PARAMETER Finish job) {
+void finish_kernel(JAGGED_PARAMETER FinishJob job) {
   using Floats = Vector<float, kCount>;
   const int64_t step = loop_threads() * kCount;
   const int64_t column_step = step % job.columns;
@@ -77,7 +77,11 @@ void finish_kernel(JAGGED_PARAMETER Finish job) {
 
 void finish_sums(const float* sums, const Epilogue& epilogue, const Matrix& out, int64_t rows,
                  int64_t columns, const Gpu& gpu) {
-  const Finish job{sums, GpuEpilogue(epilogue), out, columns, rows * columns};
+  const FinishJob job{.sums = sums,
+                      .epilogue = GpuEpilogue(epilogue),
+                      .out = out,
+                      .columns = columns,
+                      .elements = rows * columns};
   // Results and scratch memory are aligned.
   if (columns % 4 == 0) return launch_loop(finish_kernel<4>, job.elements / 4, gpu, job);
   launch_loop(finish_kernel<1>, job.elements, gpu, job);
@@ -92,7 +96,8 @@ bool suits_fusing(const MatmulArgs& args, const Gpu& gpu) {
 }
 
 void multiply_and_finish(const MatmulArgs& args, const Gpu& gpu) {
-  const FusedProducts job{args, args.first.columns, {}, GpuEpilogue(args.epilogue)};
+  const FusedProducts job{
+      .args = args, .columns = args.first.columns, .epilogue = GpuEpilogue(args.epilogue)};
   if (args.first.out.dtype == DType::float16) return launch_products<LinearTile<Float16>>(job, gpu);
   launch_products<LinearTile<BFloat16>>(job, gpu);
 }

@@ -57,13 +57,13 @@ bool try_cublas(const MatmulArgs& args, Resources& resources) {
   for (auto dim = longest + 1; dim < end; ++dim) inner *= dim->size;
 
   for (int64_t call = 0; call < args.count() / along.size; ++call) {
-    const ProductSeries series{
-        .first = args.product(call / inner * inner * along.size + call % inner),
-        .epilogue = args.epilogue,
-        .count = along.size,
-        .a_step = along.a_stride,
-        .b_step = along.b_stride,
-        .out_step = inner * args.first.rows * args.first.columns};
+    const int64_t outer = call / inner;
+    const ProductSeries series{.first = args.product(outer * along.size * inner + call % inner),
+                               .epilogue = args.epilogue,
+                               .count = along.size,
+                               .a_step = along.a_stride,
+                               .b_step = along.b_stride,
+                               .out_step = inner * args.first.rows * args.first.columns};
     if (!multiply_with_cublas(series, resources)) return false;
   }
   return true;

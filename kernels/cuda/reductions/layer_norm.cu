@@ -34,13 +34,12 @@ struct NormJob {
   constexpr int block_size() const { return team_size > kLanes ? team_size : kLoopThreads; }
 };
 
-// Of some numbers, and of their squares.
 struct Sums {
-  float first;
-  float second;
+  float numbers;
+  float squares;
 
   JAGGED_DEVICE Sums operator+(const Sums& other) const {
-    return {first + other.first, second + other.second};
+    return {numbers + other.numbers, squares + other.squares};
   }
 };
 
@@ -94,11 +93,13 @@ class HeldRow {
     Frame frame;
     for (int attempt = 1;; ++attempt) {
       const Sums sums = sum_in(frame);
-      frame.offset = job_.centers ? sums.first * job_.one_over_width : 0;
-      frame.variance = sums.second * job_.one_over_width - frame.offset * frame.offset;
-      const float scale =
-          attempt == 1 ? scale_for(sums.second + job_.root_of_eps * job_.root_of_eps) : frame.scale;
+      frame.offset = job_.centers ? sums.numbers * job_.one_over_width : 0;
+      frame.variance = sums.squares * job_.one_over_width - frame.offset * frame.offset;
+      const float scale = attempt == 1
+                              ? scale_for(sums.squares + job_.root_of_eps * job_.root_of_eps)
+                              : frame.scale;
       const bool rescales = scale != frame.scale;
+      // Up to here, subtracting the offset's square costs the variance under half a bit.
       const bool recenters = !rescales && 3 * frame.offset * frame.offset > frame.variance &&
                              frame.center + frame.offset != frame.center;
       if (attempt == kMostAttempts || !any_lane(rescales || recenters)) return frame;
@@ -182,8 +183,8 @@ class HeldRow {
   }
 
   JAGGED_DEVICE Sums sum_in(const Frame& frame) {
-    Compensated first{0};
-    Compensated second{0};
+    Compensated numbers{0};
+    Compensated squares{0};
     for_each_part([&] {
       Sums part = {0, 0};
       JAGGED_UNROLL
@@ -193,14 +194,14 @@ class HeldRow {
         for (int i = 0; i < kPieceElements; ++i) {
           if (!Data::has(column_of(piece), i, part_width_)) continue;
           const float x = frame.of(held_[piece].at[i]);
-          own = {own.first + x, fma(x, x, own.second)};
+          own = {own.numbers + x, fma(x, x, own.squares)};
         }
         part = part + own;
       }
-      first = first + Compensated{part.first};
-      second = second + Compensated{part.second};
+      numbers = numbers + Compensated{part.numbers};
+      squares = squares + Compensated{part.squares};
     });
-    return sum_over_team({first.value(), second.value()}, job_.team_size);
+    return sum_over_team({numbers.value(), squares.value()}, job_.team_size);
   }
 
   const NormJob& job_;

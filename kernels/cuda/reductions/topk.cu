@@ -28,19 +28,19 @@ struct MergeRound {
   JAGGED_DEVICE void move(const Share& share, int64_t own_run, int64_t own_rank) const {
     const int64_t group = chunks_per_run * kRunsPerMerge;
     const int64_t first_run = own_run / group * group;
-    const Ranked entry = job.runs[job.place(share, own_run, own_rank)];
+    const Ranked entry = job.runs[job.offset_of(share, own_run, own_rank)];
     int64_t rank = own_rank;
     for (int64_t run = first_run; run < first_run + group; run += chunks_per_run) {
       if (run == own_run) continue;
       rank += find_first(0, run_size(share, run), [&](int64_t i) {
-        return entry.precedes(job.runs[job.place(share, run, i)]);
+        return entry.precedes(job.runs[job.offset_of(share, run, i)]);
       });
       if (rank >= job.args.k) return;
     }
     if (share.length <= run_rows() * kRunsPerMerge) {
       TopKColumn{job.args, share.segment, share.column}.write(rank, entry.row);
     } else {
-      merged[job.place(share, first_run, rank)] = entry;
+      merged[job.offset_of(share, first_run, rank)] = entry;
     }
   }
 };

@@ -46,7 +46,7 @@ struct TopKJob {
   constexpr int64_t items() const { return teams.chunks() * teams.strips(); }
 
   // From `runs`, for the run that starts at that chunk.
-  JAGGED_DEVICE int64_t place(const Share& share, int64_t chunk, int64_t rank) const {
+  JAGGED_DEVICE int64_t offset_of(const Share& share, int64_t chunk, int64_t rank) const {
     const int64_t later = rank < slot_entries() ? 0 : rank / slot_entries();
     return teams.partial(share, chunk + later) * slot_entries() + (rank - later * slot_entries());
   }
@@ -54,7 +54,7 @@ struct TopKJob {
   JAGGED_DEVICE void keep(const Share& share, int64_t rank, const Ranked& entry) const {
     if (share.is_whole())
       return TopKColumn{args, share.segment, share.column}.write(rank, entry.row);
-    runs[place(share, share.chunk, rank)] = entry;
+    runs[offset_of(share, share.chunk, rank)] = entry;
   }
   // Calls body(share) for each chunk that has rows, on all threads of a block together.
   template <class Body>

@@ -30,14 +30,14 @@ void fuse_residual_norms(Graph& graph) {
   for (Node& norm : graph.nodes) {
     if (with_residual(*norm.op, false) == nullptr) continue;
     const VariableId sum = norm.inputs[0].variable;
-    const int place = uses.producer(sum);
-    if (place == kNone) continue;
-    Node& add = graph.nodes[place];
+    const int producer = uses.producer(sum);
+    if (producer == kNone) continue;
+    Node& add = graph.nodes[producer];
     if (add.op == nullptr || !adds_like_terms(graph, add) || !uses.is_pure(add)) continue;
     const bool keeps_sum = uses.count(sum) > 1;
     const bool can_move =
         uses.is_pure(norm) && std::ranges::all_of(norm.inputs, [&](const Input& input) {
-          return &input == &norm.inputs[0] || uses.producer(input.variable) < place;
+          return &input == &norm.inputs[0] || uses.producer(input.variable) < producer;
         });
     if (keeps_sum && !can_move) continue;
     norm.op = with_residual(*norm.op, keeps_sum);

@@ -298,7 +298,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                                classify(workspace, workspaceSizeInBytes) == Memory::device;
     if (!sizes_agree || results_overlap || !has_workspace || !a.is_valid(algo->data[0]) ||
         !b.is_valid(algo->data[1]) || !d.is_valid(algo->data[3]) ||
-        ((epilogue & CUBLASLT_EPILOGUE_BIAS) != 0 && !bias.is_valid(1))) {
+        ((epilogue & CUBLASLT_EPILOGUE_BIAS) != 0 && !bias.is_valid(16))) {
       return cudaErrorInvalidValue;
     }
     return enqueue_on_current_device(stream, [=] {
