@@ -39,6 +39,7 @@ enum class Problem : int {
   too_few_pages,
   page_out_of_range,
   more_appended_than_length,
+  slot_written_twice,
 };
 
 struct Fault {

@@ -15,6 +15,8 @@ target_compile_options(jagged-tests PRIVATE -O0)
 set_target_properties(jagged-tests PROPERTIES CXX_VISIBILITY_PRESET hidden)
 set_source_files_properties(trace/understanding_test.cpp PROPERTIES
   COMPILE_DEFINITIONS JAGGED_SOURCE_LINES=$<BOOL:${JAGGED_SOURCE_LINES}>)
+set_source_files_properties(io/released_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS "JAGGED_RELEASED_FILES=\"${CMAKE_CURRENT_SOURCE_DIR}/io/released\"")
 if(CMAKE_CROSSCOMPILING_EMULATOR)
   target_compile_definitions(jagged-tests PRIVATE JAGGED_UNDER_QEMU)
 endif()

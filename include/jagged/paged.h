@@ -70,9 +70,12 @@ class PagedKVCache {
   void release(int64_t sequence);
 
   // Makes room for counts[i] more tokens in sequences[i], and gives that batch with all layers, for
-  // append_kv to fill before the cache is next changed. A shared page is copied before it is
-  // written to. Throws OutOfPages if there are too few.
+  // append_kv to fill. A shared page is copied before it is written to. Throws OutOfPages if there
+  // are too few.
   PagedKV extend(const Indices& sequences, const Indices& counts);
+  // Says that you have written the new slots of a batch from `extend`, in every layer, where the
+  // cache could not see it: by a kernel or a CUDA graph of your own.
+  void mark_filled(const PagedKV& batch);
 
   int64_t length(int64_t sequence) const;
   int64_t free_pages() const;

@@ -30,8 +30,9 @@ class Checkpoint {
   bool contains(std::string_view name) const;
   bool is_jagged(std::string_view name) const;
 
-  // Read-only views on the CPU, which keep the file mapped. These throw if the name is missing or
-  // is of the other kind, or if no DType matches what is stored.
+  // Each call reads a read-only tensor on the CPU, which owns its memory. These throw if the name
+  // is missing or is of the other kind, if no DType matches what is stored, or if the file has been
+  // written to since it was opened.
   Tensor tensor(std::string_view name) const;
   JaggedTensor jagged(std::string_view name) const;
 
@@ -46,9 +47,15 @@ class Checkpoint {
   std::shared_ptr<const Impl> impl_;
 };
 
-// Maps a file, the shards of a .json index, or a folder's model.safetensors or
-// model.safetensors.index.json. While in use, a file may be replaced or removed, but not rewritten.
-Checkpoint load_safetensors(const std::filesystem::path& path);
+struct LoadOptions {
+  // Makes tensors views of the mapped file. They then change if it is rewritten in place, and
+  // reading past its new end raises SIGBUS.
+  bool map = false;
+};
+
+// Opens a file, the shards of a .json index, or a folder's model.safetensors or
+// model.safetensors.index.json, and reads the headers.
+Checkpoint load_safetensors(const std::filesystem::path& path, const LoadOptions& options = {});
 
 struct NamedTensor {
   std::string name = {};

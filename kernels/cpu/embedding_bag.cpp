@@ -81,6 +81,7 @@ void reduce_slab(const EmbeddingBagArgs& args, int64_t bag, Span features) {
   const Lengths& lengths = args.ids.lengths;
   const Strided& table = args.table;
   const bool is_max = args.reduction == BagReduction::max;
+  const bool is_empty = lengths.lengths[bag] == 0;
   const int64_t width = features.size();
   const auto row_of = [&](int64_t i) {
     return reinterpret_cast<const T*>(table.data) + args.ids.row(i) * table.strides[0] +
@@ -88,7 +89,7 @@ void reduce_slab(const EmbeddingBagArgs& args, int64_t bag, Span features) {
   };
 
   HWY_ALIGN float totals[kSlab];
-  std::fill_n(totals, whole_vectors(width), identity_of(is_max));
+  std::fill_n(totals, whole_vectors(width), identity_of(is_max && !is_empty));
   const int64_t end = lengths.packed_offsets[bag + 1];
   for (int64_t first = lengths.packed_offsets[bag]; first < end; first += kRowsPerGroup) {
     Group<T> group;
@@ -102,7 +103,7 @@ void reduce_slab(const EmbeddingBagArgs& args, int64_t bag, Span features) {
   }
 
   const bool is_mean = args.reduction == BagReduction::mean;
-  const Vec divisor = splat(is_mean ? static_cast<float>(lengths.lengths[bag]) : 1);
+  const Vec divisor = splat(is_mean && !is_empty ? static_cast<float>(lengths.lengths[bag]) : 1);
   T* result = reinterpret_cast<T*>(args.bags.at(bag * table.sizes[1] + features.begin));
   for (int64_t at = 0; at < width; at += kLanes) {
     store_some(hn::Div(load(totals + at), divisor), result + at, 1, width - at);

@@ -64,6 +64,7 @@ template <class T, int kCount>
 JAGGED_DEVICE Vector<T, kCount> reduce_bag(const EmbeddingBagArgs& args, int64_t bag,
                                            const T* column) {
   const Span ids{args.ids.lengths.packed_offsets[bag], args.ids.lengths.packed_offsets[bag + 1]};
+  if (ids.empty()) return {};
   Totals<kCount> totals(args.reduction == BagReduction::max);
   for (int64_t first = ids.begin; first < ids.end; first += kRowsPerGroup) {
     Totals<kCount> group(totals.is_max);

@@ -1,10 +1,13 @@
 // Checking a page table, with a warp to a sequence, and appending, with a warp to a token.
 
+#include <bit>
+
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/guard.h"
 #include "kernels/cuda/movers.h"
 #include "kernels/cuda/row_layout.h"
 #include "kernels/paged.h"
+#include "kernels/scratch.h"
 
 namespace jagged::kernels::cuda {
 namespace {
@@ -61,8 +64,48 @@ PoolRoute route_for(const AppendArgs::Copy& copy, int widest) {
       page_stride};
 }
 
+// Where a token goes. A token that has no valid slot is skipped.
+struct Slot {
+  int64_t sequence = 0;
+  int64_t index_in_sequence = 0;
+  int64_t page = -1;
+  int64_t index_in_page = 0;
+
+  JAGGED_DEVICE Slot(const PageUse& use, int64_t token)
+      : sequence(sequence_of(use.newest.packed_offsets, token, 0, use.newest.count - 1)),
+        index_in_sequence(token - use.newest.packed_offsets[sequence]) {
+    if (use.check_sequence(sequence)) return;
+    const int64_t position = use.tokens(sequence).begin + index_in_sequence;
+    page = use.table.row(sequence)[position >> use.table.shift];
+    index_in_page = use.table.slot_of(position);
+  }
+};
+
+// A hash set of the tokens, by their slots, which finds two that share one. An entry is a token
+// plus 1, or else 0.
+struct SlotClaims {
+  int* entries;
+  int bits;
+
+  JAGGED_DEVICE Fault claim(const PageUse& use, int64_t token, const Slot& slot) const {
+    constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+    const uint64_t number = slot.page << use.table.shift | slot.index_in_page;
+    for (uint64_t i = number * kGoldenRatio >> (64 - bits);; i = (i + 1) % (uint64_t{1} << bits)) {
+      const int earlier = atomic_compare_and_swap(entries + i, 0, static_cast<int>(token + 1));
+      if (earlier == 0) return {};
+      const Slot other(use, earlier - 1);
+      if (other.page != slot.page || other.index_in_page != slot.index_in_page) continue;
+      const bool is_first = slot.sequence < other.sequence;
+      return {Problem::slot_written_twice,
+              {is_first ? slot.sequence : other.sequence, is_first ? other.sequence : slot.sequence,
+               slot.index_in_page, slot.page}};
+    }
+  }
+};
+
 struct Append {
   PageCheck check;
+  SlotClaims claims;
   std::array<PoolRoute, 2> routes;
 };
 
@@ -73,26 +116,25 @@ void append_kernel(JAGGED_PARAMETER Append append) {
   append.check.report_faults();
   const PageUse& use = append.check.use;
   const Lengths& batch = use.newest;
+  Fault clash;
   for (int64_t token = loop_thread() / kLanes; token < batch.total();
        token += loop_threads() / kLanes) {
-    const int64_t sequence = sequence_of(batch.packed_offsets, token, 0, batch.count - 1);
-    if (use.check_sequence(sequence)) continue;
-    const int64_t i = token - batch.packed_offsets[sequence];
-    const int64_t position = use.tokens(sequence).begin + i;
-    const int64_t page = use.table.row(sequence)[position >> use.table.shift];
-    if (!use.table.is_page(page)) continue;
+    const Slot to(use, token);
+    if (!use.table.is_page(to.page)) continue;
     JAGGED_UNROLL
     for (const PoolRoute& route : append.routes) {
-      const std::byte* source =
-          route.source + (route.starts[sequence] + i) * route.token_stride.source;
-      std::byte* slot = route.pool + page * route.page_stride +
-                        use.table.slot_of(position) * route.token_stride.destination;
+      const std::byte* source = route.source + (route.starts[to.sequence] + to.index_in_sequence) *
+                                                   route.token_stride.source;
+      std::byte* slot = route.pool + to.page * route.page_stride +
+                        to.index_in_page * route.token_stride.destination;
       for (int64_t unit = lane_index(); unit < route.token.units; unit += kLanes) {
         const Offsets at = route.token.locate(unit);
         Verbatim<Unit>().store(Verbatim<Unit>().load(source + at.source), slot + at.destination);
       }
     }
+    if (lane_index() == 0 && !clash) clash = append.claims.claim(use, token, to);
   }
+  report_for_warp(append.check.faults, clash);
 }
 
 }  // namespace
@@ -111,7 +153,13 @@ void append_kv(const AppendArgs& args, Resources& resources) {
   for (const AppendArgs::Copy& copy : args.copies) {
     elements = route_for(copy, elements).token.unit_elements;
   }
+  // At most half full.
+  const auto bits = static_cast<int>(std::bit_width(uint64_t{2} * args.use.newest.token_bound + 1));
+  const int64_t claim_bytes = int64_t{sizeof(int)} << bits;
+  const Scratch claims(resources, claim_bytes);
+  check(cudaMemsetAsync(claims.data(), 0, claim_bytes, resources.gpu().stream), "clear a table");
   Append append{{args.use, resources.gpu()},
+                {claims.as<int>(), bits},
                 {route_for(keys, elements), route_for(values, elements)}};
   append.check.guard.add(args.use.newest, {&keys.source, &values.source});
   const int64_t warps = std::max(args.use.newest.token_bound, args.use.newest.count);

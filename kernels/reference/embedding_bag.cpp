@@ -21,6 +21,7 @@ void embedding_bag(const EmbeddingBagArgs& args, Resources& /*resources*/) {
         if (is_max && (x > result || std::isnan(x))) result = x;
       }
       if (args.reduction == BagReduction::mean) result /= static_cast<double>(lengths.lengths[bag]);
+      if (lengths.lengths[bag] == 0) result = 0;
       store_element(result, args.bags.at(bag * table.sizes[1] + feature), table.dtype);
     }
   }

@@ -97,6 +97,8 @@ void bind_paged_kv_cache(nb::module_& m) {
             return cache.extend(*sequences, *counts);
           },
           "sequences"_a, "counts"_a, "Makes room for more tokens, and gives that batch.")
+      .def("mark_filled", &PagedKVCache::mark_filled, "batch"_a,
+           "Says that you wrote a batch's new slots without append_kv.")
       .def("length", &PagedKVCache::length, "sequence"_a)
       .def_prop_ro("free_pages", &PagedKVCache::free_pages);
 }

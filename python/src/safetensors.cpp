@@ -69,13 +69,17 @@ void bind_safetensors(nb::module_& module) {
       .def("__contains__", &Checkpoint::contains)
       .def("is_jagged", &Checkpoint::is_jagged, "name"_a)
       .def("tensor", &Checkpoint::tensor, "name"_a, WithoutGil(),
-           "A read-only view on the CPU, which keeps the file mapped.")
+           "Reads a read-only tensor on the CPU.")
       .def("jagged", &Checkpoint::jagged, "name"_a, WithoutGil(), "The same for a JaggedTensor.")
       .def("metadata", &Checkpoint::metadata);
 
-  module.def("load_safetensors", &load_safetensors, "path"_a, WithoutGil(),
-             nb::sig("def load_safetensors(path: str | os.PathLike[str]) -> Checkpoint"),
-             "Maps a file, the shards of a .json index, or a model's folder.");
+  module.def(
+      "load_safetensors",
+      [](const std::filesystem::path& path, bool map) { return load_safetensors(path, {map}); },
+      "path"_a, nb::kw_only(), "map"_a = false, WithoutGil(),
+      nb::sig(
+          "def load_safetensors(path: str | os.PathLike[str], *, map: bool = False) -> Checkpoint"),
+      "Opens a file, the shards of a .json index, or a model's folder.");
   module.def("save_safetensors", &save, "path"_a, "tensors"_a, nb::kw_only(),
              "metadata"_a = nb::none(),
              nb::sig("def save_safetensors(path: str | os.PathLike[str], "

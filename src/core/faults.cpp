@@ -52,6 +52,9 @@ std::string_view wording(kernels::Problem problem) {
     case page_out_of_range: return "page_table[{}, {}] = {} is out of range for a pool of {} pages";
     case more_appended_than_length:
       return "sequence {} gets {} tokens, but its length is {}; lengths count the new tokens too";
+    case slot_written_twice:
+      return "sequences {} and {} both write to slot {} of page {}; copy a shared page before "
+             "appending to it";
     case none: break;
   }
   return "an unknown fault";

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "src/core/cache_step.h"
 #include "src/core/fail.h"
 #include "src/core/ragged_impl.h"
 #include "src/core/tracer.h"
@@ -47,6 +48,16 @@ Ragged with_offsets(const Ragged& ragged, std::vector<int64_t> offsets) {
   const auto& lengths = Access::impl(ragged).lengths;
   if (offsets == lengths->packed_offsets) return ragged.packed();
   return from_host(lengths, std::move(offsets));
+}
+
+CacheStep* cache_step_of(const Ragged& lengths) { return Access::impl(lengths).cache_step.get(); }
+
+Ragged with_cache_step(const Ragged& lengths, std::shared_ptr<CacheStep> step) {
+  auto impl = std::make_shared<Ragged::Impl>();
+  impl->lengths = Access::impl(lengths).lengths;
+  impl->gpu_lengths = Access::impl(lengths).gpu_lengths;
+  impl->cache_step = std::move(step);
+  return Access::wrap<Ragged>(std::move(impl));
 }
 
 const Ragged::Impl& Ragged::impl() const {

@@ -62,6 +62,7 @@ struct GpuLengths final : KnownOfLengths, NestedInt::Impl {
   std::optional<int64_t> label() const override;
 };
 
+class CacheStep;
 struct SymbolicRagged;
 
 // Has lengths on the host, or else on a GPU, or else is a trace's.
@@ -76,6 +77,8 @@ struct Ragged::Impl {
   std::unique_ptr<const GpuList> gpu_offsets;
 
   std::shared_ptr<const SymbolicRagged> symbolic;
+
+  std::shared_ptr<CacheStep> cache_step;
 };
 
 // These trust their arguments. `offsets` has one more entry than there are lengths.

@@ -71,10 +71,10 @@ Checkpoint assemble(std::string_view operation, io::Contents contents) {
 
 }  // namespace
 
-Checkpoint load_safetensors(const std::filesystem::path& path) {
+Checkpoint load_safetensors(const std::filesystem::path& path, const LoadOptions& options) {
   constexpr std::string_view kName = "load_safetensors";
   return naming_resource_errors(kName, [&] {
-    return assemble(kName, io::map_contents({kName, path}));
+    return assemble(kName, io::open_contents({kName, path}, options));
   });
 }
 

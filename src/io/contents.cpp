@@ -11,16 +11,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Contents map_file(const FileAccess& access) {
-  const auto file = std::make_shared<const MappedFile>(access);
-  Header header = parse_header(access, file->bytes());
+Contents open_file(const FileAccess& access, const LoadOptions& options) {
+  const auto file = std::make_shared<const InputFile>(access);
+  Header header = read_header(access, *file);
+  const std::shared_ptr<const char> mapped = options.map ? file->map(access.operation) : nullptr;
   Contents contents{.path = access.path, .metadata = std::move(header.metadata)};
   while (!header.entries.empty()) {
     auto node = header.entries.extract(header.entries.begin());
     Entry& entry = node.mapped();
-    const std::string_view bytes = header.data.substr(entry.begin, entry.end - entry.begin);
+    const uint64_t offset = header.data_offset + entry.begin;
     contents.tensors.emplace_hint(contents.tensors.end(), std::move(node.key()),
-                                  StoredTensor{file, std::move(entry), bytes});
+                                  StoredTensor{file, mapped, std::move(entry), offset});
   }
   return contents;
 }
@@ -40,11 +41,15 @@ std::string checked_shard_name(const FileAccess& index, std::string_view name) {
 
 // The names of the tensors in each shard.
 ByName<std::vector<std::string>> read_index(const FileAccess& index) {
-  const MappedFile file(index);
-  refuse_lookalikes(index, file.bytes());
+  const InputFile file(index);
+  refuse_lookalikes(index, file);
+  if (file.size() > kMaxJsonBytes) {
+    index.fail("the index has {} bytes, past the limit of {}", file.size(), kMaxJsonBytes);
+  }
+  const std::string text = file.read_start(index.operation, file.size());
   ByName<std::vector<std::string>> shards;
   bool has_map = false;
-  walk_json(index, "the index", file.bytes(), [&](JsonPath path, const JsonValue& value) {
+  walk_json(index, "the index", text, [&](JsonPath path, const JsonValue& value) {
     if (path[0] != "weight_map") return;
     has_map = true;
     if (value.kind != (path.size() == 1 ? JsonValue::object : JsonValue::string)) {
@@ -56,11 +61,11 @@ ByName<std::vector<std::string>> read_index(const FileAccess& index) {
   return shards;
 }
 
-Contents map_shards(const FileAccess& index) {
+Contents open_shards(const FileAccess& index, const LoadOptions& options) {
   Contents all{.path = index.path};
   for (const auto& [file_name, names] : read_index(index)) {
     const FileAccess access{index.operation, index.path.parent_path() / file_name};
-    Contents shard = map_file(access);
+    Contents shard = open_file(access, options);
     for (const std::string& name : names) {
       auto node = shard.tensors.extract(name);
       if (!node) access.fail("the shard lacks {}, which the index places in it", quote(name));
@@ -89,11 +94,11 @@ FileAccess find_in_folder(const FileAccess& folder) {
 
 }  // namespace
 
-Contents map_contents(const FileAccess& access) {
+Contents open_contents(const FileAccess& access, const LoadOptions& options) {
   std::error_code error;
   const FileAccess file =
       fs::is_directory(access.system_path(), error) ? find_in_folder(access) : access;
-  return file.path.extension() == ".json" ? map_shards(file) : map_file(file);
+  return file.path.extension() == ".json" ? open_shards(file, options) : open_file(file, options);
 }
 
 }  // namespace jagged::io

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "jagged/safetensors.h"
 #include "src/io/header.h"
 #include "src/io/stored_tensor.h"
 
@@ -16,6 +17,6 @@ struct Contents {
 };
 
 // Of a file, an index, or a folder with either.
-Contents map_contents(const FileAccess& access);
+Contents open_contents(const FileAccess& access, const LoadOptions& options);
 
 }  // namespace jagged::io

@@ -5,8 +5,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <ctime>
 #include <random>
+#include <thread>
 #include <utility>
 
 namespace jagged::io {
@@ -19,6 +22,21 @@ void check_regular(const FileAccess& access, const struct stat& status) {
   access.fail("it is {}, not a regular file", S_ISDIR(status.st_mode)    ? "a folder"
                                               : S_ISFIFO(status.st_mode) ? "a pipe"
                                                                          : "a device or a socket");
+}
+
+std::chrono::nanoseconds duration_of(const timespec& time) {
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+// Files are stamped by a clock that ticks every few milliseconds. A second write within the tick of
+// the first could not be told from it.
+void wait_for_tick_after(std::chrono::nanoseconds modified) {
+  using namespace std::chrono_literals;
+  for (;; std::this_thread::sleep_for(500us)) {
+    timespec now = {};
+    clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    if (duration_of(now) > modified || modified - duration_of(now) > 20ms) return;
+  }
 }
 
 // The absolute path that a plain write would reach, though its file need not exist yet.
@@ -40,21 +58,51 @@ Descriptor::~Descriptor() {
   if (number >= 0) close(number);
 }
 
-MappedFile::MappedFile(const FileAccess& access) : path_(access.path) {
-  // Without O_NONBLOCK, opening a pipe waits for a writer.
-  const Descriptor file(open(access.system_path(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+// Without O_NONBLOCK, opening a pipe waits for a writer.
+InputFile::InputFile(const FileAccess& access)
+    : path_(access.path),
+      file_(open(access.system_path(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)) {
   struct stat status = {};
-  if (file.number < 0 || fstat(file.number, &status) != 0) access.fail_step("open it");
+  if (file_.number < 0 || fstat(file_.number, &status) != 0) access.fail_step("open it");
   check_regular(access, status);
   size_ = status.st_size;
   if (size_ == 0) access.fail("the file is empty");
-  // PyTorch ignores read-only flags. With copy-on-write pages, its stray write neither ends the
-  // process nor reaches the file.
-  data_ = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file.number, 0);
-  if (data_ == MAP_FAILED) access.fail_step("map it");
+  modified_ = duration_of(status.st_mtim);
+  wait_for_tick_after(modified_);
 }
 
-MappedFile::~MappedFile() { munmap(data_, size_); }
+void InputFile::read(std::string_view operation, uint64_t offset, std::span<char> into) const {
+  const FileAccess access{operation, path_};
+  while (!into.empty()) {
+    const ssize_t count = pread(file_.number, into.data(), into.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) access.fail_step("read it");
+    if (count == 0) break;
+    into = into.subspan(count);
+    offset += count;
+  }
+  struct stat status = {};
+  if (fstat(file_.number, &status) != 0) access.fail_step("read it");
+  if (!into.empty() || std::cmp_not_equal(status.st_size, size_) ||
+      duration_of(status.st_mtim) != modified_) {
+    access.fail("it has been written to since it was opened; load it again");
+  }
+}
+
+std::string InputFile::read_start(std::string_view operation, uint64_t bytes) const {
+  std::string text(std::min(bytes, size_), '\0');
+  read(operation, 0, text);
+  return text;
+}
+
+std::shared_ptr<const char> InputFile::map(std::string_view operation) const {
+  // With copy-on-write pages, another library's stray write neither ends the process nor reaches
+  // the file.
+  void* data =
+      mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file_.number, 0);
+  if (data == MAP_FAILED) FileAccess{operation, path_}.fail_step("map it");
+  return {static_cast<char*>(data), [size = size_](char* mapped) { munmap(mapped, size); }};
+}
 
 AtomicFile::AtomicFile(FileAccess access) : access_(std::move(access)) {
   struct stat old = {};

@@ -1,6 +1,11 @@
 #pragma once
 
+#include <chrono>
+#include <cstdint>
 #include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
 #include <string_view>
 
 #include "src/io/file_access.h"
@@ -18,21 +23,26 @@ struct Descriptor {
   int number;
 };
 
-// All of a regular file, in memory that starts at a page. It holds no descriptor.
-class MappedFile {
+// A regular file as it was when it was opened. Threads may share it.
+class InputFile {
  public:
-  explicit MappedFile(const FileAccess& access);
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
-  ~MappedFile();
+  explicit InputFile(const FileAccess& access);
 
   const std::filesystem::path& path() const { return path_; }
-  std::string_view bytes() const { return {static_cast<const char*>(data_), size_}; }
+  uint64_t size() const { return size_; }
+
+  // Throws if the file has been written to since, so that old and new bytes never mix.
+  void read(std::string_view operation, uint64_t offset, std::span<char> into) const;
+  // Up to that many bytes from its start.
+  std::string read_start(std::string_view operation, uint64_t bytes) const;
+  // All of it, in memory that starts at a page and shows any later write.
+  std::shared_ptr<const char> map(std::string_view operation) const;
 
  private:
   std::filesystem::path path_;
-  void* data_ = nullptr;
-  size_t size_ = 0;
+  Descriptor file_;
+  uint64_t size_ = 0;
+  std::chrono::nanoseconds modified_{};
 };
 
 // A new file that takes its path only on commit(), and without one leaves nothing behind.

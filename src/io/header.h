@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "jagged/dtype.h"
-#include "src/io/file_access.h"
+#include "src/io/files.h"
 
 // A safetensors file is the length of its header, the header in JSON, and then the data.
 namespace jagged::io {
@@ -32,15 +32,15 @@ struct Entry {
 struct Header {
   ByName<Entry> entries = {};
   Metadata metadata = {};
-  // The rest of the file.
-  std::string_view data = {};
+  // Where the rest of the file begins.
+  uint64_t data_offset = 0;
 };
 
 // Throws if the file starts like something else that is often found in a checkpoint's place.
-void refuse_lookalikes(const FileAccess& access, std::string_view file);
+void refuse_lookalikes(const FileAccess& access, const InputFile& file);
 
 // Throws unless the entries have the sizes of their shapes and cover the data exactly once.
-Header parse_header(const FileAccess& access, std::string_view file);
+Header read_header(const FileAccess& access, const InputFile& file);
 
 // `text` as a JSON string. Throws, calling it `what`, if no header can hold it.
 std::string encode_text(std::string_view operation, std::string_view what, std::string_view text);

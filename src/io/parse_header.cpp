@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <tuple>
 
 #include "src/io/header.h"
@@ -23,23 +22,24 @@ constexpr std::pair<std::string_view, std::string_view> kLookalikes[] = {
     {"<!", "a web page; download it again"},
 };
 
-std::string_view header_text(const FileAccess& access, std::string_view file) {
+std::string header_text(const FileAccess& access, const InputFile& file) {
   uint64_t length = 0;
   if (file.size() < sizeof length) {
     access.fail("it is truncated: {} bytes cannot hold a header's length", file.size());
   }
-  std::memcpy(&length, file.data(), sizeof length);
+  file.read(access.operation, 0, {reinterpret_cast<char*>(&length), sizeof length});
   if (length > kMaxJsonBytes) {
     // Only here, since a good length may start with the same bytes.
     refuse_lookalikes(access, file);
     access.fail("the header claims {} bytes, past the limit of {}; is it a safetensors file?",
                 length, kMaxJsonBytes);
   }
-  file.remove_prefix(sizeof length);
-  if (length > file.size()) {
-    access.fail("it is truncated: the header needs {} bytes, but {} are left", length, file.size());
+  if (const uint64_t left = file.size() - sizeof length; length > left) {
+    access.fail("it is truncated: the header needs {} bytes, but {} are left", length, left);
   }
-  return file.substr(0, length);
+  std::string text(length, '\0');
+  file.read(access.operation, sizeof length, text);
+  return text;
 }
 
 // An entry as the JSON gives it, unchecked.
@@ -108,7 +108,7 @@ Entry checked_entry(const FileAccess& access, std::string_view name, Fields fiel
   return entry;
 }
 
-void check_coverage(const FileAccess& access, const Header& header) {
+void check_coverage(const FileAccess& access, const Header& header, uint64_t size) {
   std::vector<std::tuple<uint64_t, uint64_t, std::string_view>> ranges;
   ranges.reserve(header.entries.size());
   for (const auto& [name, entry] : header.entries)
@@ -125,7 +125,6 @@ void check_coverage(const FileAccess& access, const Header& header) {
     covered = end;
     previous = name;
   }
-  const uint64_t size = header.data.size();
   if (covered > size) {
     access.fail("it is truncated: the tensors need {} bytes, but {} are left", covered, size);
   }
@@ -134,15 +133,16 @@ void check_coverage(const FileAccess& access, const Header& header) {
 
 }  // namespace
 
-void refuse_lookalikes(const FileAccess& access, std::string_view file) {
+void refuse_lookalikes(const FileAccess& access, const InputFile& file) {
+  const std::string first_bytes = file.read_start(access.operation, 64);
   for (const auto& [start, what] : kLookalikes) {
-    if (file.starts_with(start)) access.fail("it is not safetensors but {}", what);
+    if (first_bytes.starts_with(start)) access.fail("it is not safetensors but {}", what);
   }
 }
 
-Header parse_header(const FileAccess& access, std::string_view file) {
-  const std::string_view text = header_text(access, file);
-  Header header{.data = file.substr(sizeof(uint64_t) + text.size())};
+Header read_header(const FileAccess& access, const InputFile& file) {
+  const std::string text = header_text(access, file);
+  Header header{.data_offset = sizeof(uint64_t) + text.size()};
 
   // Each entry is checked as the next begins, so that a bad header stops at its first fault.
   std::optional<std::pair<std::string, Fields>> open;
@@ -162,7 +162,7 @@ Header parse_header(const FileAccess& access, std::string_view file) {
     open.emplace(path[0], Fields{});
   });
   close_entry();
-  check_coverage(access, header);
+  check_coverage(access, header, file.size() - header.data_offset);
   return header;
 }
 

@@ -1,6 +1,7 @@
 #include "src/io/stored_tensor.h"
 
 #include <algorithm>
+#include <new>
 
 #include "src/core/fail.h"
 #include "src/core/shape.h"
@@ -31,12 +32,20 @@ bool is_usable_in_place(std::string_view bytes, DType dtype) {
   return std::ranges::all_of(bytes, [](unsigned char byte) { return byte <= 1; });
 }
 
-std::shared_ptr<const void> usable_copy(std::string_view bytes, DType dtype) {
-  const std::shared_ptr<char[]> copy(new char[bytes.size()]);
+std::shared_ptr<const void> elements_of(std::string_view operation, const StoredTensor& stored,
+                                        DType dtype) {
+  if (stored.mapped) {
+    const std::string_view bytes(stored.mapped.get() + stored.offset, stored.size());
+    if (is_usable_in_place(bytes, dtype)) return {stored.mapped, bytes.data()};
+  }
+  // Not from a context's pool, which would keep a weight's memory after it has been packed.
+  static constexpr std::align_val_t kCacheLine{64};
+  const std::shared_ptr<char> copy(static_cast<char*>(operator new(stored.size(), kCacheLine)),
+                                   [](char* data) { operator delete(data, kCacheLine); });
+  const std::span bytes(copy.get(), stored.size());
+  stored.file->read(operation, stored.offset, bytes);
   if (dtype == DType::boolean) {
-    std::ranges::transform(bytes, copy.get(), [](char byte) { return byte != 0; });
-  } else {
-    std::ranges::copy(bytes, copy.get());
+    std::ranges::transform(bytes, bytes.begin(), [](char byte) { return byte != 0; });
   }
   return copy;
 }
@@ -51,10 +60,7 @@ Tensor read_tensor(std::string_view operation, std::string_view name, const Stor
                 quote(stored.entry.dtype));
   }
   Shape sizes = checked_shape(access, name, stored.entry);
-  const std::shared_ptr<const void> data =
-      is_usable_in_place(stored.bytes, *dtype)
-          ? std::shared_ptr<const void>(stored.file, stored.bytes.data())
-          : usable_copy(stored.bytes, *dtype);
+  const std::shared_ptr<const void> data = elements_of(operation, stored, *dtype);
   return Tensor::borrow(data.get(), *dtype, std::move(sizes), {.deleter = [data] {}});
 }
 

@@ -12,11 +12,15 @@
 
 namespace jagged::io {
 
-// An entry of a checked header, and its bytes.
+// An entry of a checked header, and where its bytes are.
 struct StoredTensor {
-  std::shared_ptr<const MappedFile> file = {};
+  std::shared_ptr<const InputFile> file = {};
+  // The whole file, if it is mapped.
+  std::shared_ptr<const char> mapped = {};
   Entry entry = {};
-  std::string_view bytes = {};
+  uint64_t offset = 0;
+
+  uint64_t size() const { return entry.end - entry.begin; }
 };
 
 struct StoredJagged {

@@ -4,7 +4,9 @@
 
 #include "jagged/paged.h"
 #include "src/core/batch_arguments.h"
+#include "src/core/cache_step.h"
 #include "src/core/context_impl.h"
+#include "src/core/faults.h"
 #include "src/ops/heads.h"
 #include "src/ops/pool.h"
 
@@ -63,10 +65,9 @@ void check_slots_differ(std::string_view operation, const kernels::PageUse& use,
     return a.page == b.page && b.slots.begin < a.slots.end;
   });
   if (clash != runs.end()) {
-    fail(operation,
-         "sequences {} and {} both write to slot {} of page {}; copy a shared page before "
-         "appending to it",
-         clash[0].sequence, clash[1].sequence, clash[1].slots.begin, clash[1].page);
+    throw_fault(operation,
+                {kernels::Problem::slot_written_twice,
+                 {clash[0].sequence, clash[1].sequence, clash[1].slots.begin, clash[1].page}});
   }
 }
 
@@ -80,11 +81,21 @@ void launch_append(const Call& call, const Values& /*results*/, Context::Impl& c
        .appends = true},
       {{{tokens(key), Pool::pages_of(pool.keys())},
         {tokens(call.jagged(kNewValues)), Pool::pages_of(pool.values())}}}};
+  if (context.stream && args.use.newest.token_bound >= INT32_MAX) {
+    fail(call.name, "key {} is past the limit of 2^31 - 2 tokens on a GPU", key);
+  }
   if (!context.stream) {
     check_pages_on_host(call.name, args.use);
     check_slots_differ(call.name, args.use, context.scratch());
   }
-  context.launch(args);
+  CacheStep* step = cache_step_of(pool.lengths());
+  if (step != nullptr) step->will_append(pool.keys(), pool.values(), key.ragged());
+  try {
+    context.launch(args);
+  } catch (...) {
+    if (step != nullptr) step->forget_appends();
+    throw;
+  }
 }
 
 constexpr Op kAppendKV{.name = "append_kv",

@@ -1,5 +1,6 @@
 #include "jagged/paged.h"
 #include "src/core/batch_arguments.h"
+#include "src/core/cache_step.h"
 #include "src/core/context_impl.h"
 #include "src/ops/attention_call.h"
 #include "src/ops/heads.h"
@@ -31,6 +32,8 @@ double paged_flops(const Call& call, const Types& /*types*/) {
 
 void launch_paged_attention(const Call& call, const Values& results, Context::Impl& context) {
   const Pool pool(call, kFirstOfPool);
+  if (CacheStep* step = cache_step_of(pool.lengths()))
+    step->will_attend(pool.keys(), pool.values());
   PlansOf plans(call.jagged(0).ragged(), pool.lengths(), context);
   kernels::AttentionArgs args = attention_args(call, results);
   args.key_lengths = pool.key_lengths();

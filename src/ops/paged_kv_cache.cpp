@@ -11,6 +11,7 @@
 #include "src/core/fail.h"
 #include "src/core/tracer.h"
 #include "src/ops/batch_lists.h"
+#include "src/ops/page_ledger.h"
 #include "src/ops/pool.h"
 
 namespace jagged {
@@ -56,62 +57,58 @@ Tensor new_pool(const PagedKVCacheOptions& options, int64_t size) {
 }  // namespace
 
 struct PagedKVCache::Impl {
-  struct Sequence {
-    int64_t length = 0;
-    std::vector<int32_t> pages;
-  };
+  using Sequence = PageLedger::Sequence;
   // What an extension does to one sequence.
   struct Growth {
+    int64_t id;
     Sequence* sequence;
     int64_t length;
     // Whether its last page is shared and not full, and so gives way to a copy.
     bool copies;
   };
 
-  explicit Impl(const PagedKVCacheOptions& options)
-      : page_size(options.page_size),
-        keys(new_pool(options, options.head_size)),
-        values(new_pool(options, options.value_size.value_or(options.head_size))),
-        users(options.pages),
-        free(options.pages) {
+  explicit Impl(const PagedKVCacheOptions& options) : free(options.pages) {
+    ledger->page_size = options.page_size;
+    ledger->keys = new_pool(options, options.head_size);
+    ledger->values = new_pool(options, options.value_size.value_or(options.head_size));
+    ledger->users.resize(options.pages);
     std::iota(free.rbegin(), free.rend(), 0);
   }
 
-  int64_t pages_for(int64_t length) const { return (length + page_size - 1) / page_size; }
+  int64_t pages_for(int64_t length) const {
+    return (length + ledger->page_size - 1) / ledger->page_size;
+  }
 
   Sequence& find(std::string_view operation, int64_t id) {
-    const auto found = sequences.find(id);
-    if (found != sequences.end()) return found->second;
+    const auto found = ledger->sequences.find(id);
+    if (found != ledger->sequences.end()) return found->second;
     fail(operation, "sequence {} {}", id,
          id >= 0 && id < next_id ? "has been released" : "was never added");
   }
 
   int64_t add(Sequence sequence) {
-    const Sequence& added = sequences.emplace(next_id, std::move(sequence)).first->second;
-    for (const int32_t page : added.pages) ++users[page];
+    const Sequence& added = ledger->sequences.emplace(next_id, std::move(sequence)).first->second;
+    for (const int32_t page : added.pages) ++ledger->users[page];
     return next_id++;
   }
 
   // `free` has room for every page, so this cannot throw.
   void shorten(Sequence& sequence, int64_t length) {
     for (; std::ssize(sequence.pages) > pages_for(length); sequence.pages.pop_back()) {
-      if (--users[sequence.pages.back()] == 0) free.push_back(sequence.pages.back());
+      if (--ledger->users[sequence.pages.back()] == 0) free.push_back(sequence.pages.back());
     }
+    if (length < sequence.length) ++sequence.version;
     sequence.length = length;
+    for (int64_t& filled : sequence.filled) filled = std::min(filled, length);
   }
 
   std::vector<Growth> plan(const std::vector<int64_t>& ids, const std::vector<int64_t>& counts);
   PagedKV prepare(const std::vector<Growth>& plan) const;
   void commit(const std::vector<Growth>& plan) noexcept;
 
-  int64_t page_size;
-  Tensor keys;
-  Tensor values;
-  // For each page, how many sequences hold it.
-  std::vector<int64_t> users;
+  const std::shared_ptr<PageLedger> ledger = std::make_shared<PageLedger>();
   // Taken from the back, so that the memory in use stays small.
   std::vector<int32_t> free;
-  std::unordered_map<int64_t, Sequence> sequences;
   int64_t next_id = 0;
 };
 
@@ -127,19 +124,19 @@ auto PagedKVCache::Impl::plan(const std::vector<int64_t>& ids, const std::vector
     if (!named.insert(ids[i]).second) fail(kExtendName, "sequence {} is named twice", ids[i]);
     if (counts[i] < 0) fail(kExtendName, "counts[{}] = {} is negative", i, counts[i]);
     bool copies = false;
-    if (counts[i] > 0 && sequence.length % page_size != 0) {
+    if (counts[i] > 0 && sequence.length % ledger->page_size != 0) {
       const int32_t last = sequence.pages.back();
-      copies = users[last] > 1 && ++leavers[last] < users[last];
+      copies = ledger->users[last] > 1 && ++leavers[last] < ledger->users[last];
     }
     // No pool is that large, and the sums cannot overflow.
     const int64_t length = sequence.length + std::min(counts[i], kernels::kMaxElements);
     const int64_t more = pages_for(length) - std::ssize(sequence.pages) + (copies ? 1 : 0);
     needed = std::min(needed + more, kernels::kMaxElements);
-    plan.push_back({&sequence, length, copies});
+    plan.push_back({ids[i], &sequence, length, copies});
   }
   if (needed > std::ssize(free)) {
     throw OutOfPages(fmt::format("{}: {} pages are needed, but only {} of {} are free", kExtendName,
-                                 needed, free.size(), users.size()));
+                                 needed, free.size(), ledger->users.size()));
   }
   return plan;
 }
@@ -149,37 +146,42 @@ PagedKV PagedKVCache::Impl::prepare(const std::vector<Growth>& plan) const {
   std::vector<int32_t> entries;
   std::vector<int64_t> counts;
   std::vector<int64_t> lengths;
+  std::vector<LedgerStep::Entry> added;
   auto next_free = free.rbegin();
-  for (const auto& [sequence, length, copies] : plan) {
+  for (const auto& [id, sequence, length, copies] : plan) {
     std::vector<int32_t>& pages = sequence->pages;
     const int64_t count = pages_for(length);
     pages.reserve(std::bit_ceil(static_cast<size_t>(count)));
     entries.insert(entries.end(), pages.begin(), pages.end());
     if (copies) {
       entries.back() = *next_free++;
-      for (const Tensor& pool : {keys, values}) {
+      for (const Tensor& pool : {ledger->keys, ledger->values}) {
         copy_(select(pool, 1, entries.back()), select(pool, 1, pages.back()));
       }
     }
     for (auto i = std::ssize(pages); i < count; ++i) entries.push_back(*next_free++);
     counts.push_back(count);
     lengths.push_back(length);
+    added.push_back({id, sequence->version + (copies ? 1 : 0), sequence->length, length});
   }
   const Tensor listed = Tensor::borrow(entries, {entries.size()});
-  const Tensor table = keys.device().is_cuda() ? to(listed, keys.device()) : clone(listed);
-  return {keys, values, JaggedTensor(table, Ragged::from_lengths(counts)),
-          Ragged::from_lengths(lengths)};
+  const Tensor table =
+      ledger->keys.device().is_cuda() ? to(listed, ledger->keys.device()) : clone(listed);
+  return {ledger->keys, ledger->values, JaggedTensor(table, Ragged::from_lengths(counts)),
+          with_cache_step(Ragged::from_lengths(lengths),
+                          std::make_shared<LedgerStep>(ledger, std::move(added)))};
 }
 
 void PagedKVCache::Impl::commit(const std::vector<Growth>& plan) noexcept {
-  for (const auto& [sequence, length, copies] : plan) {
+  for (const auto& [id, sequence, length, copies] : plan) {
     if (copies) {
-      --users[sequence->pages.back()];
+      --ledger->users[sequence->pages.back()];
       sequence->pages.pop_back();
+      ++sequence->version;
     }
     for (; std::ssize(sequence->pages) < pages_for(length); free.pop_back()) {
       sequence->pages.push_back(free.back());
-      users[free.back()] = 1;
+      ledger->users[free.back()] = 1;
     }
     sequence->length = length;
   }
@@ -200,14 +202,20 @@ PagedKVCache::Impl& PagedKVCache::impl() const {
   return *impl_;
 }
 
-int64_t PagedKVCache::add() { return impl().add({}); }
+int64_t PagedKVCache::add() {
+  const std::lock_guard lock(impl().ledger->mutex);
+  const int64_t layers = impl().ledger->keys.size(0).value();
+  return impl().add({.pages = {}, .filled = std::vector<int64_t>(layers)});
+}
 
 int64_t PagedKVCache::fork(int64_t sequence) {
+  const std::lock_guard lock(impl().ledger->mutex);
   return impl().add(impl().find("PagedKVCache::fork", sequence));
 }
 
 void PagedKVCache::truncate(int64_t sequence, int64_t length) {
   constexpr std::string_view kName = "PagedKVCache::truncate";
+  const std::lock_guard lock(impl().ledger->mutex);
   Impl::Sequence& found = impl().find(kName, sequence);
   if (length < 0 || length > found.length) {
     fail(kName, "length = {} is out of range for sequence {}, which has {} tokens", length,
@@ -217,8 +225,9 @@ void PagedKVCache::truncate(int64_t sequence, int64_t length) {
 }
 
 void PagedKVCache::release(int64_t sequence) {
+  const std::lock_guard lock(impl().ledger->mutex);
   impl().shorten(impl().find("PagedKVCache::release", sequence), 0);
-  impl().sequences.erase(sequence);
+  impl().ledger->sequences.erase(sequence);
 }
 
 PagedKV PagedKVCache::extend(const Indices& sequences, const Indices& counts) {
@@ -228,8 +237,17 @@ PagedKV PagedKVCache::extend(const Indices& sequences, const Indices& counts) {
   const std::vector<Impl::Growth> plan =
       cache.plan(sequences.tensor().to_vector<int64_t>(), counts.tensor().to_vector<int64_t>());
   PagedKV batch = naming_resource_errors(kExtendName, [&] { return cache.prepare(plan); });
+  const std::lock_guard lock(cache.ledger->mutex);
   cache.commit(plan);
   return batch;
+}
+
+void PagedKVCache::mark_filled(const PagedKV& batch) {
+  auto* step = dynamic_cast<LedgerStep*>(cache_step_of(batch.lengths));
+  if (const Impl& cache = impl(); step == nullptr || !step->is_of(cache.ledger)) {
+    fail("PagedKVCache::mark_filled", "the batch's lengths are not from this cache's extend");
+  }
+  step->mark_filled();
 }
 
 int64_t PagedKVCache::length(int64_t sequence) const {

@@ -9,6 +9,7 @@
 #include "src/core/shape.h"
 #include "src/ops/operand.h"
 #include "src/trace/replay_arguments.h"
+#include "src/trace/replayed_cache_uses.h"
 #include "src/trace/spare_room.h"
 
 namespace jagged::tracing {
@@ -93,7 +94,8 @@ class Replays::Replay {
     captured_ = std::make_unique<CachedTrace>(full, PackedConstants());
     const Executable& executable = *captured_->executable;
     check_ignores_spare_room(executable.graph());
-    Values first = cut_back(executable.run(full.leaves).value(), executable.graph(), call.leaves);
+    const Values watched = cache_uses_.watching(full.leaves, call.leaves, roles_);
+    Values first = cut_back(executable.run(watched).value(), executable.graph(), call.leaves);
     launch_ = context.stream->capture(
         [&] { results_ = executable.run(arguments_.buffered(call.leaves)).value(); });
     return first;
@@ -102,12 +104,18 @@ class Replays::Replay {
   Values replay(const Values& arguments, Context::Impl& context) const {
     arguments_.load(arguments);
     const Values buffers = arguments_.buffers();
-    run_on(context, {kReplay, buffers, {}}, [&] {
-      for (size_t id = 0; id < roles_.size(); ++id) {
-        if (roles_[id] == PagedRole::pool) context.stream->will_write(values_of(arguments[id]));
-      }
-      launch_();
-    });
+    try {
+      cache_uses_.tell(arguments);
+      run_on(context, {kReplay, buffers, {}}, [&] {
+        for (size_t id = 0; id < roles_.size(); ++id) {
+          if (roles_[id] == PagedRole::pool) context.stream->will_write(values_of(arguments[id]));
+        }
+        launch_();
+      });
+    } catch (...) {
+      CacheUses::forget_appends(arguments);
+      throw;
+    }
     return cut_back(results_, captured_->executable->graph(), arguments);
   }
 
@@ -117,6 +125,7 @@ class Replays::Replay {
   std::vector<PagedRole> roles_;
   Footprints footprints_;
   ReplayArguments arguments_;
+  CacheUses cache_uses_;
   std::unique_ptr<const CachedTrace> captured_;
   Values results_;
   std::function<void()> launch_;

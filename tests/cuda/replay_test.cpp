@@ -89,6 +89,21 @@ TEST_P(Replay, AppendsToACacheInPlace) {
   EXPECT_EQ(program.stats().captures, 3);
 }
 
+TEST_P(Replay, ACacheHearsOfWhatAGraphAppends) {
+  PagedKVCache cache({.pages = 4, .kv_heads = 1, .head_size = 1});
+  const auto program = compile(append_and_attend, kAsGraph);
+  const int64_t id = cache.add();
+  const JaggedTensor x = counting(Ints{1}, {1, 1});
+  program(x, cache.extend({id}, {1}));
+  const PagedKV kv = cache.extend({id}, {1});
+  program(x, kv);
+  EXPECT_THAT(floats(scaled_dot_product_attention(x, kv.layer(0))), is_near({-1}));
+  EXPECT_INVALID(program(x, cache.extend({id}, {2})), "gets its tokens from 3 on");
+  cache.release(id);
+  EXPECT_INVALID(program(x, kv), "has been released");
+  EXPECT_EQ(program.stats().captures, 1);
+}
+
 TEST_P(Replay, TakesADenseTableAndAppendsOncePerCall) {
   const Tensor all = zeros({3, 2, 2, 1, 1});
   const Tensor pool = all[0];

@@ -38,15 +38,33 @@ class Load : public testing::Test {
   Folder folder_;
 };
 
-TEST_F(Load, GivesReadOnlyViewsThatOutliveTheHandleAndTheFile) {
-  save_safetensors(folder_ / "f", {{"a", counting({2})}, {"b", counting({3})}});
-  Checkpoint checkpoint = load_safetensors(folder_ / "f");
-  const Tensor b = checkpoint.tensor("b");
-  EXPECT_EQ(b.data<float>(), checkpoint.tensor("a").data<float>() + 2);
-  checkpoint = {};
-  fs::remove(folder_ / "f");
-  EXPECT_EQ(floats(b), (Floats{1, 2, 3}));
-  EXPECT_INVALID(copy_(b, counting({3})), "read-only");
+TEST_F(Load, GivesReadOnlyTensorsThatOutliveTheHandleAndTheFile) {
+  for (const bool map : {false, true}) {
+    save_safetensors(folder_ / "f", {{"a", counting({2})}, {"b", counting({3})}});
+    Checkpoint checkpoint = load_safetensors(folder_ / "f", {.map = map});
+    fs::remove(folder_ / "f");
+    const Tensor b = checkpoint.tensor("b");
+    EXPECT_EQ(b.data<float>() == checkpoint.tensor("a").data<float>() + 2, map);
+    checkpoint = {};
+    EXPECT_EQ(floats(b), (Floats{1, 2, 3}));
+    EXPECT_INVALID(copy_(b, counting({3})), "read-only");
+  }
+}
+
+TEST_F(Load, RewritingAFileChangesNoTensorAndStopsFurtherReads) {
+  for (const std::string& later : {one_float("a", 2), std::string("short")}) {
+    const Checkpoint checkpoint = load(one_float("a", 1));
+    const Tensor a = checkpoint.tensor("a");
+    folder_.write("f.st", later);
+    EXPECT_EQ(floats(a), Floats{1});
+    EXPECT_FILE_ERROR(checkpoint.tensor("a"), "f.st", "has been written to since it was opened");
+  }
+}
+
+TEST_F(Load, ReplacingAFileLeavesItsCheckpointWhole) {
+  const Checkpoint checkpoint = load(one_float("a", 1));
+  save_safetensors(folder_ / "f.st", {{"a", full({}, 2)}});
+  EXPECT_EQ(floats(checkpoint.tensor("a")), Floats{1});
 }
 
 TEST_F(Load, ReadsTensorsAtEveryAlignment) {
@@ -55,8 +73,9 @@ TEST_F(Load, ReadsTensorsAtEveryAlignment) {
                                entry("h", "F16", "1", "19,21")});
   const std::string data = std::string("\x00\x01\xfe", 3) + bytes_of(Floats{1.5, -2}) +
                            bytes_of(Ints{-7}) + bytes_of<uint16_t>({0x4200});
-  for (int padding = 0; padding < 8; ++padding, header += ' ') {
-    const Checkpoint checkpoint = load(file_of(header, data));
+  for (int padding = 0; padding < 16; ++padding, header += ' ') {
+    const Checkpoint checkpoint =
+        load_safetensors(folder_.write("f.st", file_of(header, data)), {.map = padding >= 8});
     EXPECT_EQ(checkpoint.tensor("flags").to_vector<bool>(), (std::vector{false, true, true}));
     EXPECT_EQ(floats(checkpoint.tensor("f")), (Floats{1.5, -2}));
     EXPECT_EQ(ints(checkpoint.tensor("i")), Ints{-7});

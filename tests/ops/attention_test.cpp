@@ -41,6 +41,15 @@ TEST_P(Attention, AQueryThatSeesNoKeyGivesZeroAndMinusInfinity) {
   }
 }
 
+TEST_P(Attention, ManyEqualKeysKeepEqualWeightsAtAHugeScore) {
+  const Tensor values = zeros({1, 5000, 1, 1});
+  copy_(slice(values, 1, -50), ones({}));
+  const JaggedTensor y =
+      scaled_dot_product_attention(from_dense(full({1, 1, 1, 1}, 1e4)),
+                                   from_dense(full({1, 5000, 1, 1}, 1e4)), from_dense(values));
+  EXPECT_THAT(floats(y), is_near({0.01}));
+}
+
 TEST_P(Attention, Windows) {
   EXPECT_THAT(output(on_equal_scores(4, 4, {.window = {1, 0}})), is_near({1, 1.5, 2.5, 3.5}));
   EXPECT_THAT(output(on_equal_scores(4, 4, {.window = {.left = 0}})), is_near({2.5, 3, 3.5, 4}));

@@ -205,10 +205,11 @@ TEST_P(PagedCalls, KeysAndValuesMayInterleaveButNotOverlap) {
   EXPECT_INVALID(append_kv(kv, x, x), "elements share memory");
 }
 
-TEST(PagedOnHost, TwoTokensInOneSlotAreRefusedBeforeAnyIsWritten) {
+TEST_P(PagedCalls, TwoTokensInOneSlotAreRefused) {
   const PagedKV kv = small_pool({2, 1, 0, 1}, {6, 7});
   const JaggedTensor x = small_tokens({3, 2});
   EXPECT_INVALID(append_kv(kv, x, x), "sequences 0 and 1 both write to slot 1 of page 1");
+  if (GetParam().cuda) return;
   EXPECT_EQ(floats(kv.keys), floats(counting({24})));
 }
 

@@ -54,13 +54,12 @@ TEST_P(Embeddings, ABadIdIsNamedByItsSequenceAndToken) {
   EXPECT_INVALID(embedding(tensor(Ints{int64_t{1} << 32}), counting({3, 2})), "index 4294967296");
 }
 
-TEST_P(Embeddings, BagsReduceTheirRowsAndAnEmptyOneIsOrdinary) {
+TEST_P(Embeddings, BagsReduceTheirRowsAndAnEmptyOneIsZero) {
   const Tensor table = tensor<float>({1, -2, 3, -4, 8, -6}, {3, 2});
   const JaggedTensor ids = batch(Ints{0, 1, 2}, {2, 0, 1});
   EXPECT_EQ(floats(embedding_bag(ids, table, {BagMode::sum})), (Floats{4, -6, 0, 0, 8, -6}));
-  EXPECT_THAT(floats(embedding_bag(ids, table)), ElementsAre(2, -3, IsNan(), IsNan(), 8, -6));
-  EXPECT_EQ(floats(embedding_bag(ids, table, {BagMode::max})),
-            (Floats{3, -2, -INFINITY, -INFINITY, 8, -6}));
+  EXPECT_THAT(floats(embedding_bag(ids, table)), ElementsAre(2, -3, 0, 0, 8, -6));
+  EXPECT_EQ(floats(embedding_bag(ids, table, {BagMode::max})), (Floats{3, -2, 0, 0, 8, -6}));
   const JaggedTensor weights(tensor<float>({2, -1, 0.5}), ids.ragged());
   EXPECT_EQ(floats(embedding_bag(ids, table, {BagMode::sum, weights})),
             (Floats{-1, 0, 0, 0, 4, -3}));

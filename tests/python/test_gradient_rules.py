@@ -228,7 +228,7 @@ RULES = {
     ),
 }
 # For an empty sequence, PyTorch has no value here, or another.
-WITHOUT_EMPTY = {"reductions_of_sequences", "end_tokens", "embedding_bag_mean", "embedding_bag_max"}
+WITHOUT_EMPTY = {"reductions_of_sequences", "end_tokens"}
 
 
 def map_parts(function, x):

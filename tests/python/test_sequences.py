@@ -51,10 +51,9 @@ def test_embedding(dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES[:3])
 @pytest.mark.parametrize(
-    ("mode", "weighted", "when_empty"),
-    [("sum", False, 0), ("sum", True, 0), ("mean", False, torch.nan), ("max", False, -torch.inf)],
+    ("mode", "weighted"), [("sum", False), ("sum", True), ("mean", False), ("max", False)]
 )
-def test_embedding_bag(mode, weighted, when_empty, dtype):
+def test_embedding_bag(mode, weighted, dtype):
     table, ids = torch.randn(50, 77).to(dtype), draw_ids(50)
     weights = [torch.randn(n) for n in LENGTHS]
     expected = F.embedding_bag(
@@ -64,12 +63,10 @@ def test_embedding_bag(mode, weighted, when_empty, dtype):
         mode=mode,
         per_sample_weights=torch.cat(weights).double() if weighted else None,
     )
-    # PyTorch gives 0 in every mode.
-    expected[LENGTHS.index(0)] = when_empty
     bags = jagged.embedding_bag(
         batch(ids), table, mode=mode, per_sample_weights=batch(weights) if weighted else None
     )
-    torch.testing.assert_close(torch.from_dlpack(bags), expected.to(dtype), equal_nan=True)
+    torch.testing.assert_close(torch.from_dlpack(bags), expected.to(dtype))
 
 
 def test_position_and_sequence_ids():

@@ -16,14 +16,14 @@ class Partials {
  public:
   Partials(const AttentionArgs& args, const AttentionPlan& plan, Resources& resources)
       : values_(resources, token_bytes(args) * plan.partial_offsets.back()),
-        lse_(resources, token_bytes(args) / args.value_size() * plan.partial_offsets.back()) {
+        lse_(resources, 2 * token_bytes(args) / args.value_size() * plan.partial_offsets.back()) {
     const int64_t* starts = plan.partial_offsets.data();
     const int64_t tokens = plan.partial_offsets.back();
     const int64_t heads = args.heads();
     const int64_t size = args.value_size();
     output_ = {{{values_.data(), DType::float32, 3, {tokens, heads, size}, {heads * size, size, 1}},
                 starts},
-               {{lse_.data(), DType::float32, 2, {tokens, heads}, {heads, 1}}, starts}};
+               {{lse_.data(), DType::float32, 3, {tokens, heads, 2}, {2 * heads, 2, 1}}, starts}};
   }
 
   static int64_t token_bytes(const AttentionArgs& args) {

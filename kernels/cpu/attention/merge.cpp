@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 
 #include "kernels/attention.h"
 #include "kernels/cpu/parallel.h"
@@ -19,6 +20,7 @@ namespace {
 
 void merge_head(const Merge& merge, int64_t token, int64_t head) {
   const int64_t size = merge.value_size;
+  const bool are_chunks = merge.parts[0].is_chunk();
   float max = -INFINITY;
   for (const SequenceOutput& part : merge.parts)
     max = std::max(max, *part.lse.at<float>(token, head));
@@ -27,9 +29,9 @@ void merge_head(const Merge& merge, int64_t token, int64_t head) {
   std::fill_n(sums, whole_vectors(size), 0.0F);
   float denominator = 0;
   for (const SequenceOutput& part : merge.parts) {
-    const float lse = *part.lse.at<float>(token, head);
-    if (lse == -INFINITY) continue;
-    const float weight = std::exp(lse - max);
+    const float* lse = part.lse.at<float>(token, head);
+    if (are_chunks ? lse[1] == 0 : *lse == -INFINITY) continue;
+    const float weight = are_chunks ? std::exp2(*lse - max) * lse[1] : std::exp(*lse - max);
     denominator += weight;
     visit_float_dtype(part.values.dtype, [&]<class T>(T) HWY_ATTR {
       const T* row = part.values.at<T>(token, head);
@@ -47,7 +49,9 @@ void merge_head(const Merge& merge, int64_t token, int64_t head) {
     write_row(sums, denominator == 0 ? 0 : 1 / denominator, size, to.at<T>(token, head),
               to.feature_stride);
   });
-  if (lse.data != nullptr) *lse.at<float>(token, head) = max + std::log(denominator);
+  if (lse.data == nullptr) return;
+  *lse.at<float>(token, head) =
+      static_cast<float>(max * (are_chunks ? std::numbers::ln2 : 1) + std::log(denominator));
 }
 
 }  // namespace

@@ -83,6 +83,10 @@ struct SequenceOutput {
   SequenceOutput(const AttentionOutput& output, int64_t sequence)
       : values(output.values, sequence), lse(output.lse, sequence) {}
 
+  // A chunk's lse is two numbers, the largest score in base 2 and the denominator. Their one sum
+  // would lose the denominator beside a large score.
+  bool is_chunk() const { return lse.size == 2; }
+
   SequenceHeads values;
   // Not wanted if its data is null.
   SequenceHeads lse;

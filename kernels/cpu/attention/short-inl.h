@@ -80,7 +80,7 @@ class ShortKernel : SequenceKernel {
     if (has_whole_vectors(x_.output.values)) {
       visit_float_dtype(x_.output.values.dtype,
                         [&]<class T>(T) HWY_ATTR { write_output<T>(weighing, scores, values); });
-      softmax_.write_lse(x_.output.lse);
+      softmax_.write_lse(x_.output);
       return;
     }
     for (int64_t head = 0; head < count; ++head) {

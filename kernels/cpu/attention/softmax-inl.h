@@ -124,14 +124,19 @@ class Softmax {
         }
       }
     });
-    write_lse(output.lse);
+    write_lse(output);
   }
 
-  void write_lse(const SequenceHeads& lse) const {
-    if (lse.data == nullptr) return;
+  void write_lse(const SequenceOutput& output) const {
+    if (output.lse.data == nullptr) return;
     for (int64_t row = 0; row < count_; ++row) {
-      *lse.at<float>(token(row), head(row)) =
-          static_cast<float>(work_.max[row] / kLog2E + std::log(work_.denominator[row]));
+      float* lse = output.lse.at<float>(token(row), head(row));
+      if (output.is_chunk()) {
+        lse[0] = work_.max[row];
+        lse[1] = work_.denominator[row];
+      } else {
+        *lse = static_cast<float>(work_.max[row] / kLog2E + std::log(work_.denominator[row]));
+      }
     }
   }
 
