@@ -189,10 +189,16 @@ std::string joined(const Texts& tokens) {
   return text;
 }
 
+struct ParsedFile {
+  io::Header header;
+  std::string bytes;
+};
+
 // Reads every byte, and compares it with the file's own.
-void check_bytes(const Tensor& x, const io::Header& header, const std::string& name) {
-  const io::Entry& entry = header.entries.at(name);
-  std::string expected(header.data.substr(entry.begin, entry.end - entry.begin));
+void check_bytes(const Tensor& x, const ParsedFile& file, const std::string& name) {
+  const io::Entry& entry = file.header.entries.at(name);
+  std::string expected =
+      file.bytes.substr(file.header.data_offset + entry.begin, entry.end - entry.begin);
   if (x.dtype() == DType::boolean) {
     for (char& byte : expected) byte = static_cast<char>(byte != 0);
   }
@@ -201,8 +207,8 @@ void check_bytes(const Tensor& x, const io::Header& header, const std::string& n
   EXPECT_TRUE(x.numel() == 0 || reinterpret_cast<uintptr_t>(first) % element_size(x.dtype()) == 0);
 }
 
-void check_batch(const JaggedTensor& x, const io::Header& header, const std::string& name) {
-  check_bytes(x.values(), header, name + ".values");
+void check_batch(const JaggedTensor& x, const ParsedFile& file, const std::string& name) {
+  check_bytes(x.values(), file, name + ".values");
   SymInt elements = 0;
   for (int64_t i = 0; i < x.size(0); ++i) elements = elements + x[i].numel();
   EXPECT_EQ(elements, x.values().numel());
@@ -247,14 +253,14 @@ void run_case(uint64_t seed, const Folder& folder, Tally& tally) {
   std::filesystem::path path = folder.write("shard", file);
   if (sharded) path = folder.write("index.json", joined(sample.index));
 
-  // The sanitizer cannot see a read past the end of a mapping, but sees one past this.
-  const std::vector<char> exact(file.begin(), file.end());
-  io::Header header;
+  ParsedFile whole{.header = {}, .bytes = file};
   const bool parsed = succeeds([&] {
-    header = io::parse_header({"fuzz", path}, {exact.data(), exact.size()});
+    const io::FileAccess access{"fuzz", folder / "shard"};
+    whole.header = io::read_header(access, io::InputFile(access));
   });
   Checkpoint checkpoint;
-  const bool loaded = succeeds([&] { checkpoint = load_safetensors(path); });
+  const bool loaded =
+      succeeds([&] { checkpoint = load_safetensors(path, {.map = seed % 2 == 0}); });
   EXPECT_TRUE(parsed || checkpoint.names().empty());
   if (faults == 0) {
     EXPECT_EQ(checkpoint.names(), sample.names);
@@ -265,12 +271,12 @@ void run_case(uint64_t seed, const Folder& folder, Tally& tally) {
   for (const std::string& name : checkpoint.names()) {
     const bool is_jagged = checkpoint.is_jagged(name);
     const bool read = succeeds([&] {
-      if (is_jagged) return check_batch(checkpoint.jagged(name), header, name);
-      check_bytes(checkpoint.tensor(name), header, name);
+      if (is_jagged) return check_batch(checkpoint.jagged(name), whole, name);
+      check_bytes(checkpoint.tensor(name), whole, name);
     });
     ++(read ? tally.tensors_read : tally.tensors_refused);
     if (faults == 0) {
-      const std::string& dtype = header.entries.at(is_jagged ? name + ".values" : name).dtype;
+      const std::string& dtype = whole.header.entries.at(is_jagged ? name + ".values" : name).dtype;
       EXPECT_EQ(read, dtype != "F64" && dtype != "U8");
     }
   }
