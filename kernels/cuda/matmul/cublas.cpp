@@ -78,7 +78,7 @@ Descriptor<T> describe(Create create, cublasStatus_t (*destroy)(T*), Arguments..
 
 template <class Set, class T, class Attribute, class Value>
 void set(Set setter, const Descriptor<T>& descriptor, Attribute attribute, const Value& value) {
-  check(setter(descriptor.get(), attribute, &value, sizeof(Value)));
+  check(setter(descriptor.get(), attribute, static_cast<const void*>(&value), sizeof(Value)));
 }
 
 cudaDataType type_of(DType dtype) {

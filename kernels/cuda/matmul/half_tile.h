@@ -10,7 +10,7 @@ namespace jagged::kernels::cuda {
 
 // Which elements of an operand are expected to be neighbours in memory. Any other strides, and any
 // other dtype, work too, element by element.
-enum class Adjacent { terms, lines };
+enum class Adjacent : uint8_t { terms, lines };
 
 // Whether the rows of `x`, of `width` elements, can be copied 16 bytes at a time.
 JAGGED_HOST_DEVICE bool is_in_chunks(const Matrix& x, int64_t width, DType dtype) {
@@ -28,7 +28,7 @@ class Slices {
   // `x` is [lines, depth].
   JAGGED_DEVICE Slices(const Matrix& x, int64_t first_line, int64_t lines, int64_t depth)
       : x_(x.moved_by(first_line * x.row_stride)),
-        lines_(static_cast<int>(std::min<int64_t>(lines - first_line, int{kLines}))) {
+        lines_(static_cast<int>(std::min(lines - first_line, int64_t{kLines}))) {
     if (!kByLines) x_ = x_.transposed();
     in_chunks_ = is_in_chunks(x_, kByLines ? depth : lines, dtype_of<T>);
     const ChunkOwner<Shared, kLoopThreads> owner(thread_index());
@@ -143,7 +143,7 @@ class HalfTile {
     for (int64_t term = 0; term < product.depth; term += A::kDepth) {
       wait_for_copies<kStages - 2>();
       sync_block();
-      load(stage == 0 ? kStages - 1 : stage - 1, term + (kStages - 1) * A::kDepth);
+      load(stage == 0 ? kStages - 1 : stage - 1, term + int64_t{kStages - 1} * A::kDepth);
       if (has_sums) accumulate(sums, stage_of(stage));
       stage = stage == kStages - 1 ? 0 : stage + 1;
     }
@@ -207,7 +207,7 @@ class HalfTile {
       sync_warp();
       JAGGED_NO_UNROLL
       for (int row = lane / kLanesPerRow; row < 16; row += kLanes / kLanesPerRow) {
-        const int64_t out_row = first_row + 16 * band + row;
+        const int64_t out_row = first_row + int64_t{16} * band + row;
         if (out_row >= product.rows) break;
         const Vector<float, 4> halves[] = {load_shared<Vector<float, 4>>(address(row, own)),
                                            load_shared<Vector<float, 4>>(address(row, own + 4))};

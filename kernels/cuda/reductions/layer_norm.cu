@@ -236,7 +236,7 @@ NormKernel in_vectors(const NormJob& job) {
       InVectors<Parameter>::suits(job.bias);
   if (!suits) return nullptr;
   // As at the widths 384, 768 and 1536.
-  const bool needs_three = job.width <= 3 * kPieceElements * job.team_size;
+  const bool needs_three = job.width <= int64_t{3} * kPieceElements * job.team_size;
   return needs_three ? norm_kernel<InVectors<T>, InVectors<Parameter>, 3>
                      : norm_kernel<InVectors<T>, InVectors<Parameter>, kMostHeldPieces>;
 }
@@ -260,7 +260,7 @@ Source source_of(const std::optional<Strided>& list) {
 void layer_norm(const LayerNormArgs& args, Resources& resources) {
   const Segments& x = args.x;
   if (x.row_bound() == 0) return;
-  const int64_t threads = ceil_div(x.length, kMostHeldPieces * kPieceElements);
+  const int64_t threads = ceil_div(x.length, int64_t{kMostHeldPieces} * kPieceElements);
   const NormJob job{
       .x = {x.data, x.dtype},
       .residual = {args.residual, x.dtype},

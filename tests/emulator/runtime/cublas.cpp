@@ -54,7 +54,7 @@ class Attributes {
   template <class T>
   Attributes& declare(int attribute, T value) {
     values_[attribute].resize(sizeof(T));
-    set(attribute, &value, sizeof(T));
+    set(attribute, static_cast<const void*>(&value), sizeof(T));
     return *this;
   }
   cublasStatus_t set(int attribute, const void* value, size_t bytes) {
@@ -67,7 +67,7 @@ class Attributes {
   template <class T>
   T get(int attribute) const {
     T value;
-    std::memcpy(&value, values_.at(attribute).data(), sizeof(T));
+    std::memcpy(static_cast<void*>(&value), values_.at(attribute).data(), sizeof(T));
     return value;
   }
 
