@@ -6,6 +6,7 @@
 
 #include "bench/benchmarks.h"
 #include "bench/lengths_file.h"
+#include "examples/common/parse_arguments.h"
 
 namespace jagged::bench {
 namespace {
@@ -61,7 +62,7 @@ int run(int argc, char** argv) {
 
   // Google Benchmark would answer --help itself, without our options.
   if (argc != 2 || std::string_view(argv[1]) != "--help") benchmark::Initialize(&argc, argv);
-  CLI11_PARSE(app, argc, argv);
+  if (const auto status = common::parse_arguments(app, argc, argv)) return *status;
 
   std::vector<Workload> workloads = standard_workloads(device, models ? "models" : "workloads");
   if (!path.empty()) {

@@ -24,8 +24,9 @@ def main(arguments: list[str] | None = None) -> None:
     options, others = parser.parse_known_intermixed_args(arguments)
     if not options.program.is_file():
         parser.error(f"{options.program} does not exist; run make examples")
-    if any(flag.startswith("--") and flag != "--ignore-eos" and "=" not in flag for flag in others):
-        parser.error("write jagged-generate's flags with =, as in --threads=4")
+    for flag in others:
+        if flag not in ("--ignore-eos", "--no-graphs") and "=" not in flag:
+            parser.error(f"{flag} is unknown; write jagged-generate's flags as in --threads=4")
 
     folder = options.model
     if not Path(folder).is_dir():

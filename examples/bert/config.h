@@ -41,4 +41,7 @@ struct Recipe {
   bool normalize = false;
 };
 
+// Throws for a model whose result comes from a task's head, such as a cross-encoder.
+void expect_embedding_model(const std::filesystem::path& folder);
+
 }  // namespace bert

@@ -18,6 +18,7 @@
 #include "bert/texts.h"
 #include "bert/workers.h"
 #include "common/command_line.h"
+#include "common/parse_arguments.h"
 
 namespace bert {
 namespace {
@@ -111,7 +112,7 @@ int run(int argc, char** argv) {
       ->check(CLI::ExistingFile)
       ->required();
   app.add_option("OUT", arguments.output, "The safetensors file to write")->required();
-  CLI11_PARSE(app, argc, argv);
+  if (const auto status = common::parse_arguments(app, argc, argv)) return *status;
   embed(arguments);
   return 0;
 }

@@ -18,7 +18,7 @@ jagged::Tensor pool(const jagged::JaggedTensor& hidden, Pooling pooling) {
 
 Tokenizer load_tokenizer(const Recipe& recipe) {
   Vocabulary vocabulary = Vocabulary::read(recipe.transformer);
-  vocabulary.rules.lower_case |= recipe.lower_case;
+  vocabulary.rules.lower_case_first |= recipe.lower_case;
 
   const int64_t rows = Config::read(recipe.transformer).vocabulary_size;
   const auto check = [&](const std::string& token, int32_t id) {
@@ -32,6 +32,7 @@ Tokenizer load_tokenizer(const Recipe& recipe) {
 }
 
 Encoder Encoder::load(const std::filesystem::path& folder, jagged::DType dtype) {
+  expect_embedding_model(folder);
   const Recipe recipe = Recipe::read(folder);
   Tokenizer tokenizer = load_tokenizer(recipe);
   const Model model = Model::load(recipe.transformer, dtype);

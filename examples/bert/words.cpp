@@ -7,39 +7,23 @@
 #include <stdexcept>
 #include <utility>
 
+#include "bert/characters.h"
+
 namespace bert {
 namespace {
 
-const utf8proc_property_t& properties(char32_t c) {
-  return *utf8proc_get_property(static_cast<utf8proc_int32_t>(c));
+// Unicode never changes a decomposition or a combining class, so utf8proc has the right ones for
+// the characters that tokenizers knows.
+int combining_class(char32_t c) {
+  if (!is_in(c, CharacterClass::decomposed_or_reordered)) return 0;
+  return utf8proc_get_property(static_cast<utf8proc_int32_t>(c))->combining_class;
 }
 
-bool is_space(char32_t c) {
-  const int category = properties(c).category;
-  return c == '\t' || c == '\n' || c == '\r' || category == UTF8PROC_CATEGORY_ZS ||
-         category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
-}
-
-bool is_dropped(char32_t c) {
-  const int category = properties(c).category;
-  return c == U'\uFFFD' || category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
-         category == UTF8PROC_CATEGORY_CO;
-}
-
-bool is_punctuation(char32_t c) {
-  const int category = properties(c).category;
-  const bool ascii_symbol =
-      c < 128 && category >= UTF8PROC_CATEGORY_SM && category <= UTF8PROC_CATEGORY_SO;
-  return ascii_symbol || (category >= UTF8PROC_CATEGORY_PC && category <= UTF8PROC_CATEGORY_PO);
-}
-
-bool is_cjk(char32_t c) {
-  // Extension E begins at 2B820, but Hugging Face's range begins at 2B920.
-  constexpr std::pair<char32_t, char32_t> kRanges[] = {
-      {0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},  {0x20000, 0x2A6DF},
-      {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF}, {0x2F800, 0x2FA1F}};
-  return std::ranges::any_of(kRanges,
-                             [c](auto range) { return c >= range.first && c <= range.second; });
+template <class Visit>
+void visit_lower_case(char32_t character, const Visit& visit) {
+  visit(to_lower(character));
+  // The one letter whose lower case has two characters: İ keeps its dot.
+  if (character == U'\u0130') visit(U'\u0307');
 }
 
 std::string to_utf8(const std::u32string& word) {
@@ -62,9 +46,14 @@ void WordSplitter::read_character(std::string_view& text) {
   text.remove_prefix(size);
 
   const auto character = static_cast<char32_t>(code);
-  if (is_space(character)) return end_word();
-  if (is_dropped(character)) return;
-  const bool alone = rules_.split_cjk && is_cjk(character);
+  if (!rules_.lower_case_first) return add_cleaned(character);
+  visit_lower_case(character, [this](char32_t c) { add_cleaned(c); });
+}
+
+void WordSplitter::add_cleaned(char32_t character) {
+  if (is_in(character, CharacterClass::space)) return end_word();
+  if (is_in(character, CharacterClass::dropped)) return;
+  const bool alone = rules_.split_cjk && is_in(character, CharacterClass::ideograph);
   if (alone) end_word();
   rules_.strip_accents ? add_without_accents(character) : add_folded(character);
   if (alone) end_word();
@@ -72,18 +61,20 @@ void WordSplitter::read_character(std::string_view& text) {
 
 // Unicode's form D, less the non-spacing marks.
 void WordSplitter::add_without_accents(char32_t character) {
-  std::array<utf8proc_int32_t, 8> parts{};
-  const auto count = utf8proc_decompose_char(static_cast<utf8proc_int32_t>(character), parts.data(),
-                                             parts.size(), UTF8PROC_DECOMPOSE, nullptr);
+  std::array<utf8proc_int32_t, 8> parts{static_cast<utf8proc_int32_t>(character)};
+  const ptrdiff_t count = is_in(character, CharacterClass::decomposed_or_reordered)
+                              ? utf8proc_decompose_char(parts[0], parts.data(), parts.size(),
+                                                        UTF8PROC_DECOMPOSE, nullptr)
+                              : 1;
   for (ptrdiff_t i = 0; i < count; ++i) {
     const auto part = static_cast<char32_t>(parts.at(i));
-    const int order = properties(part).combining_class;
+    const int order = combining_class(part);
     if (order == 0) open_marks_ = 0;
-    if (properties(part).category == UTF8PROC_CATEGORY_MN) continue;
+    if (is_in(part, CharacterClass::accent)) continue;
     if (order == 0) {
       add_folded(part);
     } else if (word_.size() <= kLongestWord) {
-      const auto later = [order](char32_t c) { return properties(c).combining_class > order; };
+      const auto later = [order](char32_t c) { return combining_class(c) > order; };
       const auto marks = word_.end() - static_cast<ptrdiff_t>(open_marks_++);
       word_.insert(std::find_if(marks, word_.end(), later), part);
     }
@@ -92,13 +83,11 @@ void WordSplitter::add_without_accents(char32_t character) {
 
 void WordSplitter::add_folded(char32_t character) {
   if (!rules_.lower_case) return add(character);
-  add(static_cast<char32_t>(utf8proc_tolower(static_cast<utf8proc_int32_t>(character))));
-  // The one letter whose lower case has two characters: İ keeps its dot.
-  if (character == U'\u0130') add(U'\u0307');
+  visit_lower_case(character, [this](char32_t c) { add(c); });
 }
 
 void WordSplitter::add(char32_t character) {
-  const bool alone = is_punctuation(character);
+  const bool alone = is_in(character, CharacterClass::punctuation);
   if (alone) end_word();
   if (word_.size() <= kLongestWord) word_ += character;
   if (alone) end_word();

@@ -9,6 +9,8 @@
 namespace bert {
 
 struct TextRules {
+  // Before all else, as sentence-transformers does it.
+  bool lower_case_first = false;
   bool lower_case = true;
   bool strip_accents = true;
   // Makes each CJK ideograph a word.
@@ -31,6 +33,7 @@ class WordSplitter {
   std::optional<std::string> take_word();
 
  private:
+  void add_cleaned(char32_t character);
   void add_without_accents(char32_t character);
   void add_folded(char32_t character);
   void add(char32_t character);

@@ -6,7 +6,6 @@
 #include <fstream>
 #include <limits>
 #include <nlohmann/json.hpp>
-#include <set>
 #include <stdexcept>
 
 namespace common {
@@ -16,7 +15,6 @@ using nlohmann::json;
 struct Settings::File {
   std::string path;
   json root;
-  std::set<const json*> asked_for = {};
 };
 
 Settings Settings::read(const std::filesystem::path& file) {
@@ -49,8 +47,10 @@ Settings Settings::read_if_present(const std::filesystem::path& file) {
 }
 
 bool Settings::is_set() const { return value_ != nullptr && !value_->is_null(); }
+bool Settings::is_text() const { return is_set() && value_->is_string(); }
 bool Settings::is_object() const { return is_set() && value_->is_object(); }
 bool Settings::is_list() const { return is_set() && value_->is_array(); }
+bool Settings::is_empty() const { return !is_set() || value_->empty(); }
 
 Settings Settings::child(std::string key, const json* value) const {
   Settings result;
@@ -65,9 +65,7 @@ Settings Settings::operator[](std::string_view key) const {
   if (!is_set()) return child(std::string(key), nullptr);
   if (!is_object()) refuse("but must be an object");
   const auto found = value_->find(key);
-  const json* value = found == value_->end() ? nullptr : &*found;
-  file_->asked_for.insert(value);
-  return child(std::string(key), value);
+  return child(std::string(key), found == value_->end() ? nullptr : &*found);
 }
 
 std::vector<Settings> Settings::items() const {
@@ -76,14 +74,6 @@ std::vector<Settings> Settings::items() const {
   std::vector<Settings> result;
   result.reserve(value_->size());
   for (const auto& item : value_->items()) result.push_back(child(item.key(), &item.value()));
-  return result;
-}
-
-std::vector<Settings> Settings::unread_items() const {
-  std::vector<Settings> result = items();
-  std::erase_if(result, [&](const Settings& item) {
-    return !item.is_set() || file_->asked_for.contains(item.value_);
-  });
   return result;
 }
 
@@ -107,8 +97,12 @@ int32_t Settings::integer(int32_t least) const {
   return value_->get<int32_t>();
 }
 
+int32_t Settings::integer(int32_t least, int32_t fallback) const {
+  return is_set() ? integer(least) : fallback;
+}
+
 std::string Settings::text() const {
-  if (!is_set() || !value_->is_string()) refuse("but must be a string");
+  if (!is_text()) refuse("but must be a string");
   return value_->get<std::string>();
 }
 
@@ -120,6 +114,10 @@ void Settings::expect(std::initializer_list<std::string_view> supported) const {
   if (!is_set() || std::ranges::count(supported, value_->dump()) > 0) return;
   refuse(fmt::format("but this program supports only {}",
                      fmt::join(supported.begin(), supported.end(), " or ")));
+}
+
+void Settings::expect_empty() const {
+  if (!is_empty()) refuse("but this program does not support that setting");
 }
 
 void Settings::refuse(std::string_view reason) const {

@@ -24,26 +24,29 @@ class Settings {
   bool is_present() const { return value_ != nullptr; }
   // Neither absent nor null.
   bool is_set() const;
+  bool is_text() const;
   bool is_object() const;
   bool is_list() const;
+  // Not set, or a list or an object of nothing.
+  bool is_empty() const;
   // This if it is set, or else `other`.
   Settings or_else(const Settings& other) const { return is_set() ? *this : other; }
 
   Settings operator[](std::string_view key) const;
   // Of a list or an object; none if this is not set.
   std::vector<Settings> items() const;
-  // Those that are set, and that operator[] was never asked for.
-  std::vector<Settings> unread_items() const;
   const std::string& key() const { return key_; }
 
   bool flag(bool fallback) const;
   double number(double fallback) const;
   int32_t integer(int32_t least) const;
+  int32_t integer(int32_t least, int32_t fallback) const;
   std::string text() const;
   std::string text(std::string_view fallback) const;
 
   // Refuses a value that is set and is none of `supported`, which are written as JSON.
   void expect(std::initializer_list<std::string_view> supported) const;
+  void expect_empty() const;
   // Throws "<file>: <key> is <value>, <reason>".
   [[noreturn]] void refuse(std::string_view reason) const;
 

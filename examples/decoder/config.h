@@ -3,15 +3,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <vector>
 
+#include "decoder/generation_config.h"
 #include "decoder/rope.h"
 
 namespace decoder {
 
 // A Llama, Mistral, Qwen2 or Phi-3 model's config.json.
 struct Config {
-  // Throws at any setting that would change the results and is not supported, or is not known.
+  // Throws at any setting that would change the results and is not supported.
   static Config read(const std::filesystem::path& folder);
 
   int64_t vocabulary_size = 0;
@@ -33,8 +33,7 @@ struct Config {
   bool has_output_bias = false;
   bool has_mlp_bias = false;
   bool ties_embeddings = false;
-  // Generation stops after one of these.
-  std::vector<int32_t> end_tokens = {};
+  GenerationConfig generation = {};
 };
 
 }  // namespace decoder

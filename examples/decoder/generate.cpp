@@ -9,6 +9,7 @@
 #include <map>
 
 #include "common/command_line.h"
+#include "common/parse_arguments.h"
 #include "decoder/prompts.h"
 #include "decoder/scheduler.h"
 
@@ -111,7 +112,7 @@ int run(int argc, char** argv) {
   app.add_option("PROMPTS", arguments.prompts, "Token ids, with one prompt on each line")
       ->check(CLI::ExistingFile)
       ->required();
-  CLI11_PARSE(app, argc, argv);
+  if (const auto status = common::parse_arguments(app, argc, argv)) return *status;
   if (arguments.scheduler.prefill_chunk > arguments.scheduler.token_budget) {
     throw std::invalid_argument(
         fmt::format("a step must hold a whole chunk: add --prefill-chunk={} or less",

@@ -46,13 +46,13 @@ Floats stretched(Floats periods, const Settings& factors) {
 }
 
 // Slows the pairs that turn few times in the original context, and blends into the others.
-void scale_as_llama3(Floats& frequencies, const Settings& scaling, const Settings& context) {
+void scale_as_llama3(Floats& frequencies, const Settings& scaling, int32_t context) {
   const float factor = positive(scaling["factor"]);
   const float low = positive(scaling["low_freq_factor"]);
   const float high = positive(scaling["high_freq_factor"]);
   if (high <= low) scaling["high_freq_factor"].refuse("but must be above low_freq_factor");
   for (float& frequency : frequencies) {
-    const float turns = positive(context) * frequency / (2 * std::numbers::pi_v<float>);
+    const float turns = static_cast<float>(context) * frequency / (2 * std::numbers::pi_v<float>);
     const float kept = std::clamp((turns - low) / (high - low), 0.0F, 1.0F);
     frequency = (1 - kept) * frequency / factor + kept * frequency;
   }
@@ -69,8 +69,7 @@ Rope long_rope(const Floats& periods, const Settings& scaling, int64_t longest_s
           .scale = positive(scaling["attention_factor"], scale)};
 }
 
-int64_t rotated_width(const Settings& share, int64_t head_size, bool is_phi3) {
-  if (!is_phi3) share.expect({"1", "1.0"});
+int64_t rotated_width(const Settings& share, int64_t head_size) {
   const double width = std::floor(static_cast<double>(head_size) * share.number(1));
   if (width < 2 || width > static_cast<double>(head_size) || std::fmod(width, 2) != 0) {
     share.refuse(fmt::format("so heads of {} have no even number of rotated features", head_size));
@@ -78,19 +77,23 @@ int64_t rotated_width(const Settings& share, int64_t head_size, bool is_phi3) {
   return static_cast<int64_t>(width);
 }
 
+// The length that the model was first trained at. Phi-3 has a default, which hides the scaling's.
+int32_t original_context(const Settings& config, const Settings& scaling, int64_t max_positions,
+                         bool is_phi3) {
+  constexpr std::string_view kKey = "original_max_position_embeddings";
+  if (is_phi3) return config[kKey].integer(2, 4096);
+  return config[kKey].or_else(scaling[kKey]).integer(2, static_cast<int32_t>(max_positions));
+}
+
 }  // namespace
 
-Rope Rope::read(const Settings& config, int64_t head_size, bool is_phi3) {
+Rope Rope::read(const Settings& config, int64_t head_size, int64_t max_positions, bool is_phi3) {
   // Files from before transformers 5 have the first, with the base beside it.
-  const Settings scaling = config["rope_scaling"].or_else(config["rope_parameters"]);
-  if (config["rope_scaling"].is_set() && config["rope_parameters"].is_set()) {
-    config["rope_scaling"].refuse("but rope_parameters is set too; keep one of them");
+  const Settings scaling =
+      config[config["rope_scaling"].is_empty() ? "rope_parameters" : "rope_scaling"];
+  for (const Settings& setting : scaling.items()) {
+    if (setting.is_object()) setting.refuse("but this program turns all layers alike");
   }
-  const auto either = [&](std::string_view key) { return scaling[key].or_else(config[key]); };
-  const Floats plain = periods(positive(either("rope_theta"), 10000),
-                               rotated_width(either("partial_rotary_factor"), head_size, is_phi3));
-  constexpr std::string_view kContext = "original_max_position_embeddings";
-  const Settings context = config[kContext].or_else(scaling[kContext]);
   const Settings type = scaling["rope_type"].or_else(scaling["type"]);
   if (is_phi3) {
     // Its first files call LongRoPE by the last two.
@@ -99,20 +102,26 @@ Rope Rope::read(const Settings& config, int64_t head_size, bool is_phi3) {
     type.expect({R"("default")", R"("linear")", R"("llama3")", R"("longrope")"});
   }
 
-  Rope rope{.short_frequencies = inverses(plain), .long_frequencies = {}};
   const std::string name = type.text("default");
+  const auto either = [&](std::string_view key) { return scaling[key].or_else(config[key]); };
+  // The other models turn whole heads: unscaled they ignore the key, and scaled they fail.
+  const Settings share =
+      is_phi3 || name != "default" ? either("partial_rotary_factor") : Settings();
+  if (!is_phi3) share.expect({"1", "1.0"});
+  if (!share.is_set() && head_size % 2 != 0) config["head_dim"].refuse("so the head size is odd");
+  const Floats plain =
+      periods(positive(either("rope_theta"), 10000), rotated_width(share, head_size));
+  const int32_t context = original_context(config, scaling, max_positions, is_phi3);
+
+  Rope rope{.short_frequencies = inverses(plain), .long_frequencies = {}};
   if (name == "linear") {
     for (float& frequency : rope.short_frequencies) frequency /= positive(scaling["factor"]);
   } else if (name == "llama3") {
     scale_as_llama3(rope.short_frequencies, scaling, context);
   } else if (name != "default") {
-    rope =
-        long_rope(plain, scaling, context.integer(2), config["max_position_embeddings"].integer(1));
+    rope = long_rope(plain, scaling, context, max_positions);
   }
   if (rope.long_frequencies.empty()) rope.long_frequencies = rope.short_frequencies;
-  for (const Settings& setting : scaling.unread_items()) {
-    setting.refuse(fmt::format("but this program does not support that with {} scaling", name));
-  }
   return rope;
 }
 

@@ -11,7 +11,8 @@ namespace decoder {
 // A model's rotary frequencies. LongRoPE has a second set, for sequences past a length.
 struct Rope {
   // From config.json: plain, or scaled as `linear`, `llama3` or `longrope`.
-  static Rope read(const common::Settings& config, int64_t head_size, bool is_phi3);
+  static Rope read(const common::Settings& config, int64_t head_size, int64_t max_positions,
+                   bool is_phi3);
 
   std::vector<float> short_frequencies;
   std::vector<float> long_frequencies;

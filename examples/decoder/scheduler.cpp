@@ -19,6 +19,7 @@ int64_t Request::cache_tokens(const Config& config) const {
 Scheduler::Scheduler(const Model& model, const SchedulerOptions& options)
     : model_(model),
       options_(options),
+      penalize_(model.config.generation.repetition_penalty),
       cache_(model.make_cache(options.cache_tokens)),
       unreserved_tokens_(cache_.free_pages() * Model::kPageSize) {
   options_.cache_tokens = unreserved_tokens_;
@@ -98,9 +99,12 @@ const Scheduler::Chooser& Scheduler::chooser_for(const Step& step) {
     capacity = std::max<int64_t>(std::bit_ceil<uint64_t>(step.sequences()), kSmallestGraph);
     options.graph = {.tokens = capacity, .sequences = capacity, .length_bound = 1};
   }
-  const auto choose = [&model = model_](const jagged::JaggedTensor& ids, const jagged::PagedKV& kv,
-                                        const jagged::Tensor& whole_lengths) {
-    const jagged::Tensor logits = model.head(last_token(model(ids, kv, whole_lengths)));
+  const auto choose = [&model = model_, penalize = penalize_](
+                          const jagged::JaggedTensor& ids, const jagged::PagedKV& kv,
+                          const jagged::Tensor& whole_lengths,
+                          const std::optional<jagged::Tensor>& bitmask) {
+    jagged::Tensor logits = model.head(last_token(model(ids, kv, whole_lengths)));
+    if (bitmask) logits = penalize(logits, *bitmask);
     return std::pair(argmax(logits, -1), max(logits, -1));
   };
   return choosers_.try_emplace(capacity, choose, options).first->second;
@@ -119,14 +123,18 @@ jagged::ProgramStats Scheduler::stats() const {
 }
 
 std::pair<TokenIds, std::vector<float>> Scheduler::run(const std::vector<size_t>& chosen) {
+  const bool has_penalty = model_.config.generation.repetition_penalty != 1;
   Step step;
+  TokenBitmask seen(model_.config.vocabulary_size);
   for (const size_t place : chosen) {
     const Running& running = running_[place];
     // Drops what a failed step added, or what LongRoPE's switch has outdated.
     cache_.truncate(running.sequence, running.done);
     step.add(running.sequence, running.tokens, running.done, next_count(running));
+    if (has_penalty) seen.add_row(running.tokens);
   }
-  const auto [best, logits] = step.run(chooser_for(step), cache_);
+  const auto bitmask = has_penalty ? std::optional(seen.tensor()) : std::nullopt;
+  const auto [best, logits] = step.run(chooser_for(step), cache_, bitmask);
   return {best.to_vector<int32_t>(), logits.to_vector<float>()};
 }
 
@@ -135,7 +143,8 @@ std::optional<Ending> Scheduler::extend(Running& running, int32_t token) {
   running.tokens.push_back(token);
   const int64_t length = std::ssize(running.tokens);
   if (length - std::ssize(running.request.prompt) == running.request.max_new_tokens ||
-      (options_.stops_at_end_tokens && std::ranges::count(config.end_tokens, token) > 0)) {
+      (options_.stops_at_end_tokens &&
+       std::ranges::count(config.generation.end_tokens, token) > 0)) {
     return Ending::complete;
   }
   if (length > config.max_positions) return Ending::last_position;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "decoder/model.h"
+#include "decoder/repetition_penalty.h"
 #include "decoder/step.h"
 
 namespace decoder {
@@ -65,9 +66,11 @@ class Scheduler {
   jagged::ProgramStats stats() const;
 
  private:
-  // Gives each sequence's best token, and that one's logit.
+  // Gives each sequence's best token, and that one's logit. With a repetition penalty, it takes a
+  // TokenBitmask last.
   using Chooser = jagged::Program<std::pair<jagged::Tensor, jagged::Tensor>(
-      const jagged::JaggedTensor&, const jagged::PagedKV&, const jagged::Tensor&)>;
+      const jagged::JaggedTensor&, const jagged::PagedKV&, const jagged::Tensor&,
+      const std::optional<jagged::Tensor>&)>;
 
   struct Running {
     Request request;
@@ -91,6 +94,7 @@ class Scheduler {
 
   const Model& model_;
   SchedulerOptions options_;
+  RepetitionPenalty penalize_;
   jagged::PagedKVCache cache_;
   // A request reserves all that it might need, so none is ever stopped for room.
   int64_t unreserved_tokens_;

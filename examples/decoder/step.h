@@ -31,11 +31,11 @@ class Step {
   int64_t sequences() const { return std::ssize(sequences_); }
   int64_t tokens() const { return std::ssize(ids_); }
 
-  // Extends the cache, and gives program(ids, kv, whole_lengths).
-  template <class Program>
-  auto run(const Program& program, jagged::PagedKVCache& cache) const {
+  // Extends the cache, and gives program(ids, kv, whole_lengths, more...).
+  template <class Program, class... More>
+  auto run(const Program& program, jagged::PagedKVCache& cache, const More&... more) const {
     const jagged::JaggedTensor ids(on_device(ids_), jagged::Ragged::from_lengths(counts_));
-    return program(ids, cache.extend(sequences_, counts_), on_device(whole_lengths_));
+    return program(ids, cache.extend(sequences_, counts_), on_device(whole_lengths_), more...);
   }
 
  private:

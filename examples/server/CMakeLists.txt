@@ -7,7 +7,8 @@ if(NOT httplib_FOUND)
 endif()
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
-add_executable(jagged-serve serve.cpp batcher.cpp http.cpp request.cpp response.cpp)
+add_executable(jagged-serve
+  serve.cpp batcher.cpp client_watch.cpp http.cpp request.cpp response.cpp stop_signals.cpp)
 target_link_libraries(jagged-serve PRIVATE jagged_bert httplib::httplib OpenSSL::Crypto CLI11::CLI11)
 set_target_properties(jagged-serve PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
 set_source_files_properties(serve.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <exception>
 #include <utility>
 
@@ -35,7 +36,8 @@ Batcher::Batcher(Model model, const BatcherOptions& options)
   }
 }
 
-std::vector<Embedding> Batcher::embed(const std::vector<TokenIds>& texts) {
+std::vector<Embedding> Batcher::embed(const std::vector<TokenIds>& texts,
+                                      const std::function<bool()>& is_cancelled) {
   if (texts.empty()) return {};
   Request request{texts, std::vector<Embedding>(texts.size())};
   std::unique_lock lock(mutex_);
@@ -47,10 +49,27 @@ std::vector<Embedding> Batcher::embed(const std::vector<TokenIds>& texts) {
   for (const TokenIds& ids : texts) unfinished_tokens_ += std::ssize(ids);
   has_work_.notify_all();
 
-  request.is_done.wait(lock, [&] { return request.finished == texts.size(); });
+  const auto is_done = [&] { return request.finished == texts.size(); };
+  while (is_cancelled && request.taken < texts.size() &&
+         !request.is_done.wait_for(lock, std::chrono::milliseconds(100), is_done)) {
+    lock.unlock();
+    const bool gives_up = is_cancelled();
+    lock.lock();
+    if (gives_up) cancel(request);
+  }
+  request.is_done.wait(lock, is_done);
   --counts_.requests;
   if (request.error) std::rethrow_exception(request.error);
   return std::move(request.embeddings);
+}
+
+// The texts that are in a batch still refer to the request, so it must wait for those.
+void Batcher::cancel(Request& request) {
+  if (std::erase(waiting_, &request) == 0) return;
+  for (; request.taken < request.texts.size(); ++request.taken, ++request.finished) {
+    unfinished_tokens_ -= std::ssize(request.texts[request.taken]);
+  }
+  request.error = std::make_exception_ptr(Cancelled());
 }
 
 Batcher::Counts Batcher::counts() const {

@@ -32,6 +32,11 @@ class QueueFull : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+class Cancelled : public std::runtime_error {
+ public:
+  Cancelled() : std::runtime_error("the request was cancelled") {}
+};
+
 // Joins the texts of concurrent requests into jagged batches. Requests take turns, a text at a
 // time, so a large one does not hold up a small one.
 class Batcher {
@@ -50,8 +55,10 @@ class Batcher {
   Batcher(Model model, const BatcherOptions& options);
 
   // Waits for the embeddings. Throws QueueFull at once, or what the model threw for one of these
-  // very texts.
-  std::vector<Embedding> embed(const std::vector<TokenIds>& texts);
+  // very texts. It asks `is_cancelled`, which must not throw, ten times a second; after a yes it
+  // drops the texts that are in no batch yet, and throws Cancelled.
+  std::vector<Embedding> embed(const std::vector<TokenIds>& texts,
+                               const std::function<bool()>& is_cancelled = {});
 
   Counts counts() const;
 
@@ -60,6 +67,7 @@ class Batcher {
   struct Text;
   using Batch = std::vector<Text>;
 
+  void cancel(Request& request);
   void work(const std::stop_token& stop, jagged::Context& context);
   Batch take_batch();
   void run(const Batch& batch) const;

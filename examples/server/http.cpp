@@ -3,10 +3,14 @@
 #include <fmt/format.h>
 #include <httplib.h>
 
+#include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <future>
 
+#include "server/client_watch.h"
 #include "server/connections.h"
+#include "server/stop_signals.h"
 
 namespace server {
 namespace {
@@ -57,12 +61,20 @@ void skip_body(const Request& request, Response& response, const httplib::Conten
   response.status = 404;
 }
 
+// httplib would cut any answer to a Range header's bytes, and has no setting against that.
+void forget_ranges(const Request& request) { const_cast<Request&>(request).ranges.clear(); }
+
 // For the errors that have only a status so far.
 void explain_error(const Request& request, Response& response) {
+  forget_ranges(request);
   if (!response.body.empty()) return;
   if (response.status != 404) {
     answer_error(response, response.status,
-                 "the request line or a header is malformed or too long");
+                 response.status == 416
+                     ? "the Range header is malformed, and of no use here; leave it out"
+                     : "the request line or a header is malformed or too long");
+    // Its body has not been read.
+    response.set_header("Connection", "close");
   } else if (request.path == "/health" || request.path == "/v1/embeddings") {
     const char* method = request.path == "/health" ? "GET" : "POST";
     answer_error(response, 405, fmt::format("{} takes {}", request.path, method));
@@ -72,12 +84,25 @@ void explain_error(const Request& request, Response& response) {
   }
 }
 
-void add_routes(httplib::Server& http, const ServedModel& model, Batcher& batcher) {
+void add_routes(httplib::Server& http, const ServedModel& model, Batcher& batcher,
+                const std::atomic<bool>& is_past_deadline) {
+  http.set_pre_routing_handler([](const Request& request, Response&) {
+    forget_ranges(request);
+    return httplib::Server::HandlerResponse::Unhandled;
+  });
   http.Post("/v1/embeddings", [&](const Request& request, Response& response,
                                   const httplib::ContentReader& read) {
     try {
       const EmbeddingsRequest parsed = parse_request(read_body(request, read, response), model);
-      response.set_content(format_response(parsed, batcher.embed(parsed.texts), model), kJson);
+      ClientWatch client(request);
+      const auto embeddings =
+          batcher.embed(parsed.texts, [&] { return is_past_deadline || client.has_left(); });
+      response.set_content(format_response(parsed, embeddings, model), kJson);
+    } catch (const Cancelled&) {
+      answer_error(response, 503,
+                   is_past_deadline
+                       ? "the server is stopping; send the request again"
+                       : "the client closed its side of the connection before the answer");
     } catch (const Refusal& refusal) {
       answer_error(response, refusal.status, refusal.what());
     } catch (const QueueFull& full) {
@@ -123,8 +148,8 @@ int bind_port(httplib::Server& http, const HttpOptions& options) {
 
 }  // namespace
 
-void serve_http(const ServedModel& model, Batcher& batcher, const HttpOptions& options,
-                const sigset_t& signals) {
+int serve_http(const ServedModel& model, Batcher& batcher, const HttpOptions& options) {
+  std::atomic<bool> is_past_deadline = false;
   httplib::Server http;
   // httplib owns it, and ends it after the last handler.
   ConnectionThreads* connections = nullptr;
@@ -137,28 +162,41 @@ void serve_http(const ServedModel& model, Batcher& batcher, const HttpOptions& o
   });
   http.set_tcp_nodelay(true);
   http.set_keep_alive_max_count(1000);
-  add_routes(http, model, batcher);
+  add_routes(http, model, batcher, is_past_deadline);
   const int port = bind_port(http, options);
 
   auto listening = std::async(std::launch::async, [&] {
     const bool was_stopped = http.listen_after_bind();
     // Ends the wait below, if nothing else has.
-    kill(getpid(), SIGTERM);
+    request_stop();
     return was_stopped;
   });
   // stop() does nothing until then.
   while (!http.is_running() &&
          listening.wait_for(std::chrono::milliseconds(1)) == std::future_status::timeout) {
   }
+  allow_graceful_stop();
   const bool is_ipv6 = options.host.find(':') != std::string::npos;
   fmt::print("Listening on http://{}:{}\n", is_ipv6 ? '[' + options.host + ']' : options.host,
              port);
   std::fflush(stdout);
 
-  int signal = 0;
-  sigwait(&signals, &signal);
+  wait_for_stop_request();
   http.stop();
+  const auto ends_within = [&](int seconds) {
+    return listening.wait_for(std::chrono::seconds(seconds)) == std::future_status::ready;
+  };
+  int64_t unanswered = 0;
+  if (!ends_within(options.shutdown_seconds)) {
+    unanswered = batcher.counts().requests;
+    is_past_deadline = true;
+    fmt::print(stderr, "Stopping after {} s (--shutdown-timeout); unfinished requests: {}\n",
+               options.shutdown_seconds, unanswered);
+    // Time to send the 503s. Nothing ends a thread that is reading from a slow client.
+    if (!ends_within(1)) std::_Exit(unanswered > 0 ? 1 : 0);
+  }
   if (!listening.get()) throw std::runtime_error("the system stopped giving connections");
+  return unanswered > 0 ? 1 : 0;
 }
 
 }  // namespace server

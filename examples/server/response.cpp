@@ -32,7 +32,10 @@ std::string format_response(const EmbeddingsRequest& request,
   for (size_t i = 0; i < embeddings.size(); ++i) {
     // JSON has no NaN.
     if (!std::ranges::all_of(embeddings[i], [](float x) { return std::isfinite(x); })) {
-      throw std::runtime_error(fmt::format("the model gave NaN or infinity for text {}", i));
+      throw std::runtime_error(
+          fmt::format("the model gave NaN or infinity for text {}: the weights are damaged, or "
+                      "--dtype is too narrow for them",
+                      i));
     }
     const std::string vector = request.base64 ? '"' + base64(embeddings[i]) + '"'
                                               : fmt::format("[{}]", fmt::join(embeddings[i], ","));

@@ -1,12 +1,13 @@
 // jagged-serve: a BERT model behind OpenAI's embeddings API.
 
 #include <CLI/CLI.hpp>
-#include <csignal>
 #include <filesystem>
 
 #include "bert/workers.h"
 #include "common/command_line.h"
+#include "common/parse_arguments.h"
 #include "server/http.h"
+#include "server/stop_signals.h"
 
 namespace server {
 namespace {
@@ -21,14 +22,8 @@ struct Arguments : common::ModelFlags {
   HttpOptions http;
 };
 
-void serve(Arguments arguments) {
-  // First, since a thread inherits the mask of the one that starts it.
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  sigaddset(&signals, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-
+int serve(Arguments arguments) {
+  handle_stop_signals();
   const jagged::Device device = arguments.device();
   jagged::Context loading({.threads = arguments.threads, .device = device});
   const jagged::ContextScope scope(loading);
@@ -42,7 +37,7 @@ void serve(Arguments arguments) {
   arguments.batcher.token_budget = arguments.token_budget.value_or(bert::token_budget_for(device));
   arguments.batcher.threads = device.is_cuda() ? 1 : arguments.threads;
   Batcher batcher(model.encoder.program, arguments.batcher);
-  serve_http(model, batcher, arguments.http, signals);
+  return serve_http(model, batcher, arguments.http);
 }
 
 int run(int argc, char** argv) {
@@ -60,11 +55,14 @@ int run(int argc, char** argv) {
   app.add_option("--queue", arguments.batcher.max_requests, "Requests at once; more get a 429")
       ->check(CLI::Range(1, kLongestQueue))
       ->capture_default_str();
+  app.add_option("--shutdown-timeout", arguments.http.shutdown_seconds,
+                 "Seconds for open requests after SIGTERM or SIGINT")
+      ->check(CLI::Range(0, 86400))
+      ->capture_default_str();
   app.add_flag("--truncate", arguments.truncate,
                "Cut a text that is too long, and do not refuse it");
-  CLI11_PARSE(app, argc, argv);
-  serve(arguments);
-  return 0;
+  if (const auto status = common::parse_arguments(app, argc, argv)) return *status;
+  return serve(arguments);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <set>
 
 #include "decoder/prompts.h"
 #include "decoder/scheduler.h"
@@ -102,9 +103,35 @@ TEST_P(Decoder, ATightBatchGivesWhatEachPromptGivesAloneOnTheReference) {
             expected);
 }
 
-TEST_F(CudaTest, DecodeStepsReplayAsGraphs) {
+TEST_P(Decoder, ARepetitionPenaltyLowersEachTokenThatTheSequenceHas) {
   const TinyPhi tiny;
-  EXPECT_EQ(tiny.load(std::nullopt).dtype, DType::bfloat16);
+  const Prompts prompts = {{31, 32, 0, 49, 31}, {7}, prompts_of({17})[0]};
+  const Prompts plain = complete(tiny.load(), prompts, 6);
+  for (const float penalty : {1.5F, 0.5F}) {
+    tiny.folder.write("generation_config.json",
+                      fmt::format(R"({{"repetition_penalty": {}}})", penalty));
+    const decoder::Model model = tiny.load();
+    Prompts expected;
+    for (TokenIds ids : prompts) {
+      TokenIds& added = expected.emplace_back();
+      while (added.size() < 6) {
+        const JaggedTensor batch(tensor(ids), Ragged::from_lengths(Ints{std::ssize(ids)}));
+        Floats logits = floats(model.head(last_token(model(batch))));
+        for (const int32_t id : std::set(ids.begin(), ids.end())) {
+          logits[id] *= logits[id] < 0 ? penalty : 1 / penalty;
+        }
+        ids.push_back(static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin()));
+        added.push_back(ids.back());
+      }
+    }
+    EXPECT_NE(expected, plain);
+    EXPECT_EQ(
+        complete(model, prompts, 6, {.token_budget = 10, .prefill_chunk = 8, .cache_tokens = 96}),
+        expected);
+  }
+}
+
+void expect_graphs_to_give_the_eager_tokens(const TinyPhi& tiny) {
   // In 16 bits, cuBLAS's last bits could turn a near tie.
   const decoder::Model model = tiny.load(DType::float32);
   const Prompts prompts = prompts_of({2, 18, 1, 3, 2, 2, 5, 1, 4});
@@ -120,6 +147,18 @@ TEST_F(CudaTest, DecodeStepsReplayAsGraphs) {
     return results;
   };
   EXPECT_EQ(run(true), run(false));
+}
+
+TEST_F(CudaTest, DecodeStepsReplayAsGraphs) {
+  const TinyPhi tiny;
+  EXPECT_EQ(tiny.load(std::nullopt).dtype, DType::bfloat16);
+  expect_graphs_to_give_the_eager_tokens(tiny);
+}
+
+TEST_F(CudaTest, DecodeStepsWithARepetitionPenaltyReplayAsGraphs) {
+  const TinyPhi tiny;
+  tiny.folder.write("generation_config.json", R"({"repetition_penalty": 1.5})");
+  expect_graphs_to_give_the_eager_tokens(tiny);
 }
 
 TEST_P(Decoder, ALayerSpendsNoKernelOnAResidualAndOneOnItsGate) {
@@ -245,14 +284,19 @@ TEST(DecoderOnHost, ASettingThatItDoesNotSupportIsAnError) {
            {R"("model_type": "gemma")", "model_type is \"gemma\""},
            {R"("model_type": "llama")", "sliding_window is 30, but a llama model has no window"},
            {R"("hidden_act": "gelu")", "hidden_act is \"gelu\""},
-           {R"("attention_bias": true)", "attention_bias is true"},
-           {R"("rope_interleaved": true)", "rope_interleaved is true"},
+           {R"("is_causal": false)", "is_causal is false"},
+           {R"("attention_chunk_size": 8)", "attention_chunk_size is 8"},
+           {R"("layer_types": ["sliding_attention", "full_attention"])", "layer_types.1 is"},
+           {R"("per_layer_config": {"0": {"rms_norm_eps": 1}})", "per_layer_config is"},
+           {R"("architectures": ["Phi3ForSequenceClassification"])", "architectures.0 is"},
+           {R"("model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 1)",
+            "use_sliding_window is true"},
+           {R"("num_beams": 4)", "config.json: num_beams is 4"},
+           {R"("repetition_penalty": 0)", "must be above 0"},
            {R"("quantization_config": {"bits": 4})", "quantization_config is {\"bits\":4}"},
-           {R"("logit_scale": 2)", "logit_scale is 2, but this program does not support"},
            {R"("auto_map": {"AutoModel": "own.Model"})", "needs code of its own"},
            {R"("rope_scaling": {"type": "dynamic"})", "rope_scaling.type is \"dynamic\""},
-           {R"("rope_scaling": {"long_mscale": 2})", "rope_scaling.long_mscale is 2"},
-           {R"("rope_parameters": {"rope_theta": 5})", "rope_parameters is set too"},
+           {R"("rope_scaling": {"full_attention": {}})", "rope_scaling.full_attention is"},
            {R"("partial_rotary_factor": 0.5)",
             "short_factor is [1,1,2,2], but must be a list of 2"},
            {R"("num_key_value_heads": 3)", "does not divide num_attention_heads"},
@@ -264,8 +308,10 @@ TEST(DecoderOnHost, ASettingThatItDoesNotSupportIsAnError) {
 
 TEST(DecoderOnHost, PromptsReadTheSameHoweverTheyWereSaved) {
   const TinyPhi tiny;
-  for (const std::string text : {"1 20 3\n4\n", "\uFEFF1 20 3\r\n\r\n4", " 1\t20  3 \n \n4\n\n",
-                                 "1,20,3\n4,,\n", "[1, 20, 3]\n[4]\n", "\"1\";\"20\";\"3\"\n4"}) {
+  for (const std::string text :
+       {"1 20 3\n4\n", "\uFEFF1 20 3\r\n\r\n4", " 1\t20  3 \n \n4\n\n", "1,20,3\n,,\n4,,\n",
+        "[1, 20, 3]\n[4]\n", "\"1\";\"20\";\"3\"\n4", "1,20,3,\n4,\n", "[[1, 20, 3],\n [4]]",
+        "\"[1, 20, 3]\"\n\"4\"", "\"1,20,3\"\n4"}) {
     EXPECT_EQ(tiny.read(text), (Prompts{{1, 20, 3}, {4}})) << text;
   }
   EXPECT_THAT(tiny.read(""), testing::IsEmpty());
@@ -275,6 +321,15 @@ TEST(DecoderOnHost, PromptsReadTheSameHoweverTheyWereSaved) {
            {"ids\n1", "line 1 has \"ids\", which is not a token id"},
            {"1\n\n2.5", "line 3 has \"2.5\""},
            {"1,024 7", "line 1 has \"024 7\""},
+           {"1,024", "line 1 has \",024\", which looks like part of a number"},
+           {"1,\"2,13\",3", "line 1 has \"2,13\", which is not a token id"},
+           {"1 \"2,13\" 3", "line 1 has \"2,13\""},
+           {"4\n\"2,683\"", "line 2 has \"2,683\""},
+           {"[ 1  2  3\n  4  5]", "line 1 has a bracket or a quote that it does not pair"},
+           {"[[1, 2],\n [3,\n  4]]", "line 2 has a bracket"},
+           {"\"1 2\n3\"", "line 1 has a bracket or a quote"},
+           {"1, 2, 3,\n4, 5", "line 1 ends in a separator, as if its prompt went on"},
+           {",0,1\n0,7,8", "line 1 has \"\""},
            {"1,,2", "line 1 has \"\""},
            {"[]", "line 1 has no ids"},
            {"50", "line 1 has the id 50, but the model's are 0 to 49"},

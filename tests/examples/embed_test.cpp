@@ -110,6 +110,22 @@ TEST(Embed, ChecksTheOutputBeforeAnythingElse) {
   program.expect_failure("\xFF", "model.safetensors texts.txt", "does not end in .safetensors");
 }
 
+TEST(Embed, ReadsNumbersInDecimalAndNamesAnUnknownFlag) {
+  const Program program;
+  // CLI11's own statuses.
+  constexpr int kInvalid = 105;
+  constexpr int kExtra = 109;
+  EXPECT_THAT(program.run("cat", "--threads 08 "s + kFiles), HasSubstr("Embedded 1 line"));
+  EXPECT_THAT(program.run("cat", "--threads 01025 "s + kFiles, kInvalid), HasSubstr(" 1025 "));
+  for (const std::string number : {"0x2", "2.0", "1e1", "a", "''"}) {
+    EXPECT_THAT(program.run("cat", fmt::format("--threads {} {}", number, kFiles), kInvalid),
+                HasSubstr("is not an integer in decimal digits"));
+  }
+  for (const std::string flag : {"--top-p 0.9 ", "--top-p=0.9 ", "--top-p "}) {
+    EXPECT_THAT(program.run("cat", flag + kFiles, kExtra), HasSubstr("There is no flag --top-p\n"));
+  }
+}
+
 TEST(Embed, SaysWhyItHasNoGpu) {
   const auto reason = why_no_gpu();
   if (!reason) GTEST_SKIP() << "there is a GPU";

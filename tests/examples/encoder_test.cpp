@@ -104,7 +104,12 @@ TEST(BertConfig, TheLimitIsTheRecipesOrElseTheTokenizersAndNeverPastThePositions
   EXPECT_EQ(limit(), 20);
   tiny.write("tokenizer_config.json", R"({"model_max_length": 9})");
   EXPECT_EQ(limit(), 9);
+  tiny.write("tokenizer_config.json", R"({"max_len": 8})");
+  EXPECT_EQ(limit(), 8);
   tiny.write_modules({"Pooling"}, "{}");
+  tiny.write("sentence_bert_config.json", "{}");
+  tiny.write("sentence_distilbert_config.json", R"({"max_seq_length": 11})");
+  EXPECT_EQ(limit(), 11);
   tiny.write("sentence_bert_config.json", R"({"max_seq_length": 12})");
   EXPECT_EQ(limit(), 12);
 }
@@ -122,7 +127,11 @@ TEST(BertConfig, RefusesAnotherModel) {
            {R"("hidden_act": "swish")", R"(hidden_act is "swish")"},
            {R"("position_embedding_type": "relative_key")", "position_embedding_type"},
            {R"("is_decoder": true)", "is_decoder is true"},
-           {R"("auto_map": {})", "code of its own"},
+           {R"("auto_map": {"AutoModel": "own.Model"})", "code of its own"},
+           {R"("architectures": ["BertForSequenceClassification"])", "as a cross-encoder does"},
+           {R"("architectures": ["BertForQuestionAnswering"])", "architectures.0 is"},
+           {R"("quantization_config": {"bits": 8})", "quantization_config is"},
+           {R"("transformers_weights": "other.safetensors")", "transformers_weights is"},
            {R"("num_attention_heads": 5)", "does not divide"},
            {R"("num_attention_heads": 0)", "must be an integer from 1"},
            {R"("hidden_size": "24")", "must be an integer"},
@@ -157,6 +166,13 @@ TEST(BertConfig, RefusesWhatWouldChangeTheVectors) {
            {"tokenizer_config.json", R"({"cls_token": "<s>"})", "the vocabulary has no <s>"},
            {"tokenizer_config.json", std::string(100000, '['), "nested too deeply"},
            {"tokenizer.json", R"({"model": {"type": "BPE"}})", R"(model.type is "BPE")"},
+           {"tokenizer_config.json", R"({"padding_side": "left"})", "padding_side"},
+           {"tokenizer_config.json", R"({"model_input_names": ["input_ids"]})", "see padding"},
+           {"tokenizer_config.json", R"({"auto_map": ["own.Tokenizer", null]})", "auto_map"},
+           {"tokenizer_config.json", R"({"sep_token": null})", "sep_token is not set"},
+           {"sentence_xlnet_config.json", R"({"query_length": 4})", "query_length"},
+           {"config_sentence_transformers.json", R"({"model_type": "CrossEncoder"})", "scores"},
+           {"adapter_config.json", "{}", "names an adapter"},
            {"added_tokens.json", R"({"dog": 16})", "added tokens"},
            {"vocab.txt", "", "the vocabulary has no [UNK]"}}) {
     const TinyBert tiny;
@@ -169,12 +185,23 @@ TEST(BertConfig, RefusesWhatWouldChangeTheVectors) {
   expect_refusal(tiny, "Dense");
 }
 
+TEST(BertConfig, AcceptsWhatChangesNoVector) {
+  const TinyBert tiny;
+  tiny.write_config(R"("architectures": ["BertForSequenceClassification"], "auto_map": {})");
+  tiny.write_modules({"Pooling", "Dropout"}, R"({"include_prompt": false})");
+  tiny.write("config_sentence_transformers.json", R"({"truncate_dim": 24, "prompts": {"a": "b"}})");
+  tiny.write("sentence_bert_config.json", R"({"model_args": {"trust_remote_code": true}})");
+  tiny.write("tokenizer_config.json", R"({"tokenizer_class": "ElectraTokenizerFast"})");
+  expect_near(bert::Encoder::load(tiny.folder())(batch_of(some_texts()))[-1],
+              tiny.mean_hidden_state(some_texts().back()));
+}
+
 TEST(BertConfig, NamesAMissingFile) {
   for (const std::string file :
        {"config.json", "vocab.txt", "model.safetensors", "modules.json", "Pooling/config.json"}) {
     const TinyBert tiny;
     tiny.write_modules({"Pooling"}, "{}");
-    tiny.write("sentence_bert_config.json", "{}");
+    tiny.write("sentence_bert_config.json", R"({"max_seq_length": 12})");
     std::filesystem::remove(tiny.folder() / file);
     expect_refusal(tiny, file);
   }

@@ -1,5 +1,6 @@
 """What the examples' tests share: their programs, models and texts."""
 
+import json
 import os
 import subprocess
 from functools import cache
@@ -39,6 +40,16 @@ def download(name, weights=True):
 def write_lines(path, lines):
     path.write_bytes("".join(f"{line}\n" for line in lines).encode())
     return path
+
+
+def edit(path, change):
+    """Changes a JSON file with a function, or with keys to set, of which ... removes one."""
+    content = json.loads(path.read_bytes()) if path.exists() else {}
+    if callable(change):
+        change(content)
+    else:
+        content = {key: value for key, value in (content | change).items() if value is not ...}
+    path.write_text(json.dumps(content))
 
 
 def run(program, *arguments):

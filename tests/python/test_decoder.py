@@ -6,9 +6,9 @@ from functools import partial
 
 import pytest
 import torch
-from example_support import PROGRAMS, download, run, write_lines
+from example_support import PROGRAMS, download, edit, run, write_lines
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import compare_generate
 import generate
@@ -194,6 +194,119 @@ def test_a_sequence_that_crosses_the_switch_is_prefilled_again(tmp_path):
     assert tokens == [ids[-12:] for ids in expected]
 
 
+@pytest.mark.parametrize(
+    ("model_type", "changes"),
+    [
+        ("llama", {"gradient_checkpointing": True, "id2label": {"0": "a"}, "label2id": {"a": 0}}),
+        ("llama", {"architectures": ["LLaMAForCausalLM"], "hidden_act": "swish", "logit_scale": 2}),
+        ("llama", {"sliding_window": 320, "partial_rotary_factor": 0.5, "rope_interleaved": True}),
+        ("llama", {"rope_scaling": {"type": "linear", "factor": 2.0, "finetuned": True}}),
+        ("llama", {"rope_parameters": {k: v for k, v in LLAMA3.items() if "original" not in k}}),
+        ("mistral", {"max_position_embeddings": ..., "sliding_window": ..., "mlp_bias": True}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 4, "layer_types": ...}),
+        ("phi3", {"original_max_position_embeddings": ...}),
+    ],
+    ids=str,
+)
+def test_an_edited_config_means_what_it_does_to_transformers(model_type, changes, tmp_path):
+    make_model(tmp_path, model_type, **long_rope(8) if model_type == "phi3" else {})
+    edit(tmp_path / "config.json", changes)
+    model = AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert_same_logits(model, tmp_path, [random_prompts([5, 90])], 32)
+
+
+def greedy_tokens(folder, prompts, count):
+    model = AutoModelForCausalLM.from_pretrained(folder)
+    options = {"max_new_tokens": count, "do_sample": False, "return_dict_in_generate": True}
+    batches = [torch.tensor([ids]) for ids in prompts]
+    results = [model.generate(x, attention_mask=torch.ones_like(x), **options) for x in batches]
+    return [y.sequences[0, len(ids) :].tolist() for ids, y in zip(prompts, results, strict=True)]
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
+@pytest.mark.parametrize(
+    "settings", [{"repetition_penalty": 1.1}, {"repetition_penalty": 0.7}, {"eos_token_id": []}]
+)
+def test_generation_settings_count_where_they_do_in_transformers(file, settings, tmp_path):
+    make_model(tmp_path, "llama")
+    prompts = random_prompts([1, 9, 60])
+    plain = greedy_tokens(tmp_path, prompts, 20)
+    settings = {key: value or [plain[0][3]] for key, value in settings.items()}
+    edit(tmp_path / file, settings)
+    if file == "config.json":
+        assert our_tokens(tmp_path, prompts, tmp_path, 20) == plain
+        assert greedy_tokens(tmp_path, prompts, 20) == plain
+        (tmp_path / "generation_config.json").unlink()
+    expected = greedy_tokens(tmp_path, prompts, 20)
+    assert expected != plain
+    assert our_tokens(tmp_path, prompts, tmp_path, 20, "--prefill-chunk=16") == expected
+
+
+REFUSED = {
+    "assistant_ensemble_weight": 0.5,
+    "bad_words_ids": [[5]],
+    "begin_suppress_tokens": [5],
+    "cache_implementation": "quantized",
+    "constraints": [{}],
+    "dola_layers": "high",
+    "encoder_no_repeat_ngram_size": 2,
+    "encoder_repetition_penalty": 1.5,
+    "exponential_decay_length_penalty": [2, 1.5],
+    "force_words_ids": [[5]],
+    "forced_bos_token_id": 0,
+    "forced_eos_token_id": 0,
+    "guidance_scale": 2.0,
+    "is_assistant": True,
+    "max_time": 1.0,
+    "min_length": 9,
+    "min_new_tokens": 1,
+    "no_repeat_ngram_size": 2,
+    "num_beams": 2,
+    "num_return_sequences": 2,
+    "penalty_alpha": 0.6,
+    "sequence_bias": [[[5], 1.0]],
+    "stop_strings": ["."],
+    "suppress_tokens": [5],
+    "token_healing": True,
+    "watermarking_config": {},
+}
+WITHOUT_EFFECT = {
+    **{"do_sample": True, "temperature": 0.6, "top_k": 3, "top_p": 0.9, "min_p": 0.1, "top_h": 0.5},
+    **{"typical_p": 0.9, "epsilon_cutoff": 0.1, "eta_cutoff": 0.1, "renormalize_logits": True},
+    **{"early_stopping": True, "length_penalty": 2.0, "diversity_penalty": 1.0, "low_memory": True},
+    **{"max_length": 3, "max_new_tokens": 2, "pad_token_id": 0, "bos_token_id": 1},
+    **{"num_beam_groups": 2, "remove_invalid_values": True, "decoder_start_token_id": 1},
+    **{"use_cache": False, "disable_compile": True, "output_scores": True, "output_logits": True},
+}
+# They choose how the same tokens are computed or returned.
+MECHANICS = """
+    _from_model_config assistant_confidence_threshold assistant_early_exit assistant_lookbehind
+    cache_config compile_config continuous_batching_config max_cache_len max_matching_ngram_size
+    num_assistant_tokens num_assistant_tokens_schedule output_attentions output_hidden_states
+    prefill_chunk_size prompt_lookup_num_tokens return_dict_in_generate speculation_type
+    target_lookbehind transformers_version use_mtp
+"""
+
+
+def test_every_generation_setting_of_transformers_is_applied_refused_or_without_effect(tmp_path):
+    known = {"eos_token_id", "repetition_penalty", *REFUSED, *WITHOUT_EFFECT, *MECHANICS.split()}
+    assert set(GenerationConfig().to_dict()) <= known
+
+    make_model(tmp_path, "llama")
+    prompts, file = random_prompts([9]), tmp_path / "generation_config.json"
+    for key, value in REFUSED.items():
+        file.write_text(json.dumps({key: value}))
+        with pytest.raises(RuntimeError, match=f"generation_config.json: {key} is "):
+            our_tokens(tmp_path, prompts, tmp_path, 8)
+    file.write_text(json.dumps(GenerationConfig._get_default_generation_params() | WITHOUT_EFFECT))
+    assert our_tokens(tmp_path, prompts, tmp_path, 8) == greedy_tokens(tmp_path, prompts, 8)
+
+
+def test_a_count_with_a_leading_zero_is_decimal(tmp_path):
+    make_model(tmp_path, "llama")
+    assert len(our_tokens(tmp_path, [[5]], tmp_path, "010", "--cache-tokens=019")[0]) == 10
+
+
 QUESTIONS = [
     "What is the capital of France?",
     "Hi",
@@ -237,7 +350,7 @@ def test_a_prompt_gives_the_same_tokens_alone_and_in_any_batch(smol, tmp_path):
 
 def test_the_script_answers_in_words(smol, capsys):
     program = f"--program={PROGRAMS / 'jagged-generate'}"
-    generate.main([f"--model={smol[0]}", program, "--threads=1", QUESTIONS[0]])
+    generate.main([f"--model={smol[0]}", program, "--threads=1", "--no-graphs", QUESTIONS[0]])
     assert capsys.readouterr().out == f"> {QUESTIONS[0]}\nThe capital of France is Paris.\n\n"
 
 

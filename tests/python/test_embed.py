@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from example_support import MINILM, PROGRAMS, TEXTS, download, run, write_lines
+from example_support import MINILM, PROGRAMS, TEXTS, download, edit, run, write_lines
 from safetensors.torch import load_file
-from sentence_transformers import SentenceTransformer
+from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import AutoModel, AutoTokenizer
 
 import compare_encoder
@@ -70,8 +70,9 @@ def test_a_text_has_the_same_bits_in_any_company(tmp_path):
             "sentence_bert_config.json": {"do_lower_case": True},
             "tokenizer_config.json": {"do_lower_case": False, "model_max_length": 40},
         },
+        {"sentence_bert_config.json": {}, "sentence_distilbert_config.json": {"max_seq_length": 9}},
     ],
-    ids=["max", "cls", "lower-case-and-limit"],
+    ids=["max", "cls", "lower-case-and-limit", "older-name"],
 )
 def test_the_folders_recipe_applies(files, tmp_path):
     folder = shutil.copytree(download(MINILM), tmp_path / "model")
@@ -80,9 +81,29 @@ def test_the_folders_recipe_applies(files, tmp_path):
     assert_matches_sentence_transformers(folder, TEXTS, tmp_path)
 
 
-def test_a_folder_as_sentence_transformers_saves_it(tmp_path):
-    SentenceTransformer(str(download(MINILM)), device="cpu").save(str(tmp_path / "model"))
+@pytest.mark.parametrize("lower_case", [False, True])
+def test_a_folder_as_sentence_transformers_saves_it(lower_case, tmp_path):
+    folder = shutil.copytree(download(MINILM), tmp_path / "published")
+    edit(folder / "sentence_bert_config.json", {"do_lower_case": lower_case})
+    SentenceTransformer(str(folder), device="cpu").save(str(tmp_path / "model"))
     assert_matches_sentence_transformers(tmp_path / "model", TEXTS, tmp_path)
+
+
+def test_absent_keys_have_the_defaults_of_transformers(tmp_path):
+    folder = shutil.copytree(download(MINILM), tmp_path / "model")
+    keys = ["type_vocab_size", "vocab_size", "max_position_embeddings", "num_attention_heads"]
+    edit(folder / "config.json", dict.fromkeys(keys, ...))
+    assert_matches_sentence_transformers(folder, TEXTS[:5], tmp_path)
+
+
+def test_a_cross_encoder_is_refused_as_published_and_as_saved_again(tmp_path):
+    published = download("cross-encoder/ms-marco-MiniLM-L6-v2")
+    CrossEncoder(str(published), device="cpu").save(str(tmp_path / "model"))
+    for folder in (published, tmp_path / "model"):
+        with pytest.raises(RuntimeError, match="gives scores or labels"):
+            embed(folder, TEXTS, tmp_path)
+        with pytest.raises(RuntimeError, match="gives scores or labels"):
+            run("jagged-serve", "--model", folder, "--port", 0)
 
 
 def test_a_sharded_folder_of_transformers_alone(tmp_path):

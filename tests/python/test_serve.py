@@ -5,6 +5,7 @@ import http.client
 import json
 import signal
 import socket
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -21,6 +22,8 @@ from running_server import running_server
 *FITTING, TOO_LONG = TEXTS
 # Seconds of work for one thread.
 HEAVY = ["word " * 250] * 40
+# Minutes of it.
+ENDLESS = {"input": ["word " * 250] * 2048}
 
 
 def serving(*flags):
@@ -59,6 +62,18 @@ def start_heavy_request(server, pool):
         assert not answer.done()
         time.sleep(0.005)
     return answer
+
+
+def wait_for_requests(server, count):
+    while health(server)["requests"] != count:
+        time.sleep(0.005)
+
+
+def start_endless_request(server):
+    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
+    connection.request("POST", "/v1/embeddings", json.dumps(ENDLESS))
+    wait_for_requests(server, 1)
+    return connection
 
 
 @pytest.fixture(scope="module")
@@ -224,12 +239,77 @@ def test_a_full_queue_answers_429_and_then_recovers():
 
 
 def test_sigterm_finishes_what_was_accepted():
-    with serving("--threads", 1) as server, ThreadPoolExecutor() as pool:
+    flags = ["--threads", 1, "--shutdown-timeout", 600]
+    with serving(*flags) as server, ThreadPoolExecutor() as pool:
         heavy = start_heavy_request(server, pool)
         server.process.send_signal(signal.SIGTERM)
         assert not heavy.done()
         assert len(heavy.result()) == len(HEAVY)
         assert server.process.wait(timeout=30) == 0
+
+
+@pytest.mark.parametrize("resets", [False, True])
+def test_the_work_of_a_client_that_has_left_is_dropped(server, resets):
+    before = health(server)["texts"]
+    connection = start_endless_request(server)
+    connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
+    connection.close()
+    wait_for_requests(server, 0)
+    assert health(server)["texts"] - before < 2048
+
+
+def test_a_request_that_outlasts_the_deadline_gets_a_503():
+    with serving("--threads", 1, "--shutdown-timeout", 0) as server:
+        connection = start_endless_request(server)
+        server.process.send_signal(signal.SIGTERM)
+        response = connection.getresponse()
+        assert response.status == 503
+        assert "stopping" in json.load(response)["error"]["message"]
+        assert server.process.wait(timeout=60) == 1
+
+
+def test_a_slow_client_cannot_keep_the_server_from_stopping():
+    with serving("--shutdown-timeout", 1) as server:
+        with socket.create_connection(("127.0.0.1", server.port)) as connection:
+            connection.sendall(
+                b"POST /v1/embeddings HTTP/1.1\r\n"
+                b"Content-Length: 1000\r\nExpect: 100-continue\r\n\r\n"
+            )
+            assert connection.recv(12) == b"HTTP/1.1 100"
+            server.process.send_signal(signal.SIGTERM)
+
+            def send_slowly():
+                for _ in range(999):
+                    connection.sendall(b" ")
+                    time.sleep(0.1)
+
+            with pytest.raises(ConnectionError):
+                send_slowly()
+        assert server.process.wait(timeout=60) == 0
+
+
+def test_a_second_signal_ends_the_server_at_once():
+    with serving("--threads", 1, "--shutdown-timeout", 600) as server:
+        connection = start_endless_request(server)
+        server.process.send_signal(signal.SIGINT)
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(timeout=60) - 128 in (signal.SIGINT, signal.SIGTERM)
+        connection.close()
+
+
+@pytest.mark.parametrize("ranges", ["bytes=0-9", "bytes=0-1,5-9", "bytes=-5", "bytes=999999-"])
+def test_a_range_header_is_ignored(server, ranges):
+    headers = {"Range": ranges}
+    for body in ({"input": "a"}, {"input": 7}):
+        assert ask(server, body, headers=headers) == ask(server, body)
+    for path in ("/health", "/nope"):
+        assert ask(server, None, "GET", path, headers) == ask(server, None, "GET", path)
+
+
+def test_a_malformed_range_header_is_named(server):
+    status, answer = ask(server, None, "GET", "/health", {"Range": "bytes=0-1,9-5"})
+    assert status == 416
+    assert "Range header" in answer["error"]["message"]
 
 
 def test_a_port_that_is_taken_is_an_error(server):

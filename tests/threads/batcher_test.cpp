@@ -75,6 +75,15 @@ TEST_F(HeldBatcher, AFailureReachesOnlyItsOwnRequest) {
   EXPECT_EQ(batcher_.embed({{5}}), Nested{{5}});
 }
 
+TEST_F(HeldBatcher, ACancelledRequestLeavesTheQueueWithoutRunning) {
+  Answer kept = send({{2}});
+  EXPECT_THROW(batcher_.embed({{3, 3}, {4}}, [] { return true; }), server::Cancelled);
+  EXPECT_EQ(batcher_.counts().requests, 2);
+  release();
+  EXPECT_EQ(kept.get(), Nested{{2}});
+  EXPECT_EQ(batches_, (std::vector<Ints>{{1}, {1}}));
+}
+
 JAGGED_TEST_ON(devices(), BusyBatcher);
 
 TEST_P(BusyBatcher, EachOfManyClientsGetsItsOwnAnswers) {
