@@ -2,11 +2,12 @@
 
 #include <netdb.h>
 #include <poll.h>
-#include <sys/select.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <string>
+
+#include "server/connections.h"
 
 namespace server {
 namespace {
@@ -28,7 +29,9 @@ bool has_address(int socket, GetName get_name, const std::string& host, int port
 // httplib gives a handler the connection's two ends, but not its socket. Gives -1 after a reset,
 // which leaves a socket with no peer.
 int find_socket(const httplib::Request& request) {
-  for (int socket = 0; socket < FD_SETSIZE; ++socket) {
+  // The system gives out the lowest that is free.
+  constexpr int kDescriptors = 4 * ConnectionThreads::kMost;
+  for (int socket = 0; socket < kDescriptors; ++socket) {
     if (has_address(socket, getpeername, request.remote_addr, request.remote_port) &&
         has_address(socket, getsockname, request.local_addr, request.local_port)) {
       return socket;
