@@ -96,7 +96,8 @@ const Scheduler::Chooser& Scheduler::chooser_for(const Step& step) {
   int64_t capacity = 0;
   if (options_.replays_graphs && model_.embeddings.device().is_cuda() &&
       step.tokens() == step.sequences() && step.sequences() <= kLargestGraph) {
-    capacity = std::max<int64_t>(std::bit_ceil<uint64_t>(step.sequences()), kSmallestGraph);
+    capacity =
+        std::max(static_cast<int64_t>(std::bit_ceil<uint64_t>(step.sequences())), kSmallestGraph);
     options.graph = {.tokens = capacity, .sequences = capacity, .length_bound = 1};
   }
   const auto choose = [&model = model_, penalize = penalize_](
