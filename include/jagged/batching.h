@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -20,18 +19,18 @@ struct IndexSelectOptions {
 
 // Copies the given indices of `dim`, in any order and with repeats. Along a JaggedTensor's
 // dimension 0 they are sequences; its ragged dimension takes none.
-Tensor index_select(const Tensor& x, int64_t dim, const Indices& indices);
-JaggedTensor index_select(const JaggedTensor& x, int64_t dim, const Indices& indices,
+Tensor index_select(const Tensor& x, Dim dim, const Indices& indices);
+JaggedTensor index_select(const JaggedTensor& x, Dim dim, const Indices& indices,
                           const IndexSelectOptions& options = {});
 
 // A copy of x to whose index indices[i] of `dim` is added the source's index i, for floats.
 // Repeated indices add up in their order, in float32.
-Tensor index_add(const Tensor& x, int64_t dim, const Indices& indices, const Tensor& source);
+Tensor index_add(const Tensor& x, Dim dim, const Indices& indices, const Tensor& source);
 
 // Joins parts along `dim`, promoting their dtypes. Along dimension 0 batches follow each other;
 // along the ragged dimension, each sequence is joined with those of the same index.
-Tensor cat(const std::vector<Tensor>& parts, int64_t dim = 0);
-JaggedTensor cat(const std::vector<JaggedTensor>& parts, int64_t dim = 0);
+Tensor cat(const std::vector<Tensor>& parts, Dim dim = 0);
+JaggedTensor cat(const std::vector<JaggedTensor>& parts, Dim dim = 0);
 
 // Adds one token to each sequence. It broadcasts to the shape of first_token(x).
 JaggedTensor prepend_token(const JaggedTensor& x, const Tensor& token);

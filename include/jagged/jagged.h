@@ -6,6 +6,7 @@
 #include "jagged/context.h"
 #include "jagged/copy.h"
 #include "jagged/device.h"
+#include "jagged/dim.h"
 #include "jagged/dtype.h"
 #include "jagged/elementwise.h"
 #include "jagged/embedding.h"

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <iosfwd>
 
+#include "jagged/dim.h"
 #include "jagged/dtype.h"
 #include "jagged/nested_int.h"
 #include "jagged/ragged.h"
@@ -21,7 +22,7 @@ class JaggedTensor {
 
   // Shares `values`, whose dimension `ragged_dim - 1` holds the tokens. Tokens that belong to no
   // sequence are holes: no operation reads them. The Ragged is on the CPU or on the values' device.
-  JaggedTensor(Tensor values, Ragged ragged, int64_t ragged_dim = 1);
+  JaggedTensor(Tensor values, Ragged ragged, Dim ragged_dim = 1);
 
   // The buffer that offsets() indexes, holes included.
   const Tensor& values() const { return values_; }
@@ -39,7 +40,7 @@ class JaggedTensor {
   int64_t dim() const { return values_.dim() + 1; }
   // The ragged dimension's size is the nested int.
   Shape sizes() const;
-  SymInt size(int64_t dim) const;
+  SymInt size(Dim dim) const;
   // Without the holes.
   SymInt numel() const;
 

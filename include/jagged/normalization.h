@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 
 #include "jagged/jagged_tensor.h"
@@ -31,7 +30,7 @@ JaggedTensor rms_norm(const JaggedTensor& x, const std::optional<Tensor>& weight
                       const NormOptions& options = {});
 
 struct NormalizeOptions {
-  int64_t dim = -1;
+  Dim dim = -1;
   // The least that x is divided by.
   double eps = 1e-12;
 };
@@ -41,13 +40,13 @@ Tensor normalize(const Tensor& x, const NormalizeOptions& options = {});
 JaggedTensor normalize(const JaggedTensor& x, const NormalizeOptions& options = {});
 
 // exp(x) / sum(exp(x)). An entry of -inf gives 0, or NaN if all are -inf.
-Tensor softmax(const Tensor& x, int64_t dim);
-JaggedTensor softmax(const JaggedTensor& x, int64_t dim);
+Tensor softmax(const Tensor& x, Dim dim);
+JaggedTensor softmax(const JaggedTensor& x, Dim dim);
 JaggedTensor softmax(const JaggedTensor& x, RaggedDim dim);
 
 // The logarithm of softmax, without its underflow.
-Tensor log_softmax(const Tensor& x, int64_t dim);
-JaggedTensor log_softmax(const JaggedTensor& x, int64_t dim);
+Tensor log_softmax(const Tensor& x, Dim dim);
+JaggedTensor log_softmax(const JaggedTensor& x, Dim dim);
 JaggedTensor log_softmax(const JaggedTensor& x, RaggedDim dim);
 
 #pragma GCC visibility pop

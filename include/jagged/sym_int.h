@@ -23,8 +23,9 @@ enum class Relation : uint8_t { eq, ne, lt, le, gt, ge };
 class SymInt {
  public:
   SymInt() = default;
+  // Not from a bool: x[true] is no index.
   template <std::integral T>
-  SymInt(T value) : value_(static_cast<int64_t>(value)) {
+  requires(!std::same_as<T, bool>) SymInt(T value) : value_(static_cast<int64_t>(value)) {
     // SIZE_MAX must not turn into -1, which has a meaning of its own.
     if (std::unsigned_integral<T> && value_ < 0) value_ = std::numeric_limits<int64_t>::max();
   }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "jagged/device.h"
+#include "jagged/dim.h"
 #include "jagged/dtype.h"
 #include "jagged/sym_int.h"
 
@@ -57,8 +58,7 @@ class Tensor {
   Device device() const;
   int64_t dim() const;
   const Shape& sizes() const;
-  // A negative `dim` counts from the end, here and in every operation.
-  SymInt size(int64_t dim) const;
+  SymInt size(Dim dim) const;
   SymInt numel() const;
   // In elements.
   std::span<const int64_t> strides() const;

@@ -22,23 +22,23 @@ Tensor reshape(const Tensor& x, const Shape& shape);
 JaggedTensor reshape(const JaggedTensor& x, const Shape& shape);
 
 // Merges dimensions start_dim to end_dim, inclusive.
-Tensor flatten(const Tensor& x, int64_t start_dim = 0, int64_t end_dim = -1);
-JaggedTensor flatten(const JaggedTensor& x, int64_t start_dim, int64_t end_dim = -1);
+Tensor flatten(const Tensor& x, Dim start_dim = 0, Dim end_dim = -1);
+JaggedTensor flatten(const JaggedTensor& x, Dim start_dim, Dim end_dim = -1);
 
 // Splits one dimension into `sizes`, of which one may be -1.
-Tensor unflatten(const Tensor& x, int64_t dim, const Shape& sizes);
-JaggedTensor unflatten(const JaggedTensor& x, int64_t dim, const Shape& sizes);
+Tensor unflatten(const Tensor& x, Dim dim, const Shape& sizes);
+JaggedTensor unflatten(const JaggedTensor& x, Dim dim, const Shape& sizes);
 
 // Removes a dimension of size 1; any other size is an error.
-Tensor squeeze(const Tensor& x, int64_t dim);
-JaggedTensor squeeze(const JaggedTensor& x, int64_t dim);
+Tensor squeeze(const Tensor& x, Dim dim);
+JaggedTensor squeeze(const JaggedTensor& x, Dim dim);
 
 // Inserts a dimension of size 1.
-Tensor unsqueeze(const Tensor& x, int64_t dim);
-JaggedTensor unsqueeze(const JaggedTensor& x, int64_t dim);
+Tensor unsqueeze(const Tensor& x, Dim dim);
+JaggedTensor unsqueeze(const JaggedTensor& x, Dim dim);
 
-Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1);
-JaggedTensor transpose(const JaggedTensor& x, int64_t dim0, int64_t dim1);
+Tensor transpose(const Tensor& x, Dim dim0, Dim dim1);
+JaggedTensor transpose(const JaggedTensor& x, Dim dim0, Dim dim1);
 
 Tensor permute(const Tensor& x, const std::vector<int64_t>& dims);
 JaggedTensor permute(const JaggedTensor& x, const std::vector<int64_t>& dims);
@@ -49,23 +49,22 @@ JaggedTensor expand(const JaggedTensor& x, const Shape& shape);
 
 // Python's start:stop:step along `dim`, with step > 0. Along a JaggedTensor's dimension 0 it takes
 // a range of sequences; along the ragged dimension it slices each sequence, with step 1.
-Tensor slice(const Tensor& x, int64_t dim, const SymInt& start,
-             const std::optional<SymInt>& stop = {}, const SymInt& step = 1);
-JaggedTensor slice(const JaggedTensor& x, int64_t dim, const SymInt& start,
+Tensor slice(const Tensor& x, Dim dim, const SymInt& start, const std::optional<SymInt>& stop = {},
+             const SymInt& step = 1);
+JaggedTensor slice(const JaggedTensor& x, Dim dim, const SymInt& start,
                    const std::optional<SymInt>& stop = {}, const SymInt& step = 1);
 
 // One index of a dense dimension, which is removed. One sequence is x[i].
-Tensor select(const Tensor& x, int64_t dim, const SymInt& index);
-JaggedTensor select(const JaggedTensor& x, int64_t dim, const SymInt& index);
+Tensor select(const Tensor& x, Dim dim, const SymInt& index);
+JaggedTensor select(const JaggedTensor& x, Dim dim, const SymInt& index);
 
 // Pieces of `size`, the last perhaps smaller, along any dimension but the ragged one.
-std::vector<Tensor> split(const Tensor& x, const SymInt& size, int64_t dim = 0);
-std::vector<JaggedTensor> split(const JaggedTensor& x, const SymInt& size, int64_t dim = 0);
+std::vector<Tensor> split(const Tensor& x, const SymInt& size, Dim dim = 0);
+std::vector<JaggedTensor> split(const JaggedTensor& x, const SymInt& size, Dim dim = 0);
 
 // Pieces of the given sizes, which must add up to the whole.
-std::vector<Tensor> split_with_sizes(const Tensor& x, const Shape& sizes, int64_t dim = 0);
-std::vector<JaggedTensor> split_with_sizes(const JaggedTensor& x, const Shape& sizes,
-                                           int64_t dim = 0);
+std::vector<Tensor> split_with_sizes(const Tensor& x, const Shape& sizes, Dim dim = 0);
+std::vector<JaggedTensor> split_with_sizes(const JaggedTensor& x, const Shape& sizes, Dim dim = 0);
 
 // x[0], x[1], ...
 std::vector<Tensor> unbind(const Tensor& x);

@@ -29,6 +29,8 @@ template <class T>
 decltype(auto) printable(const T& value) {
   if constexpr (std::is_arithmetic_v<T> || std::is_convertible_v<T, std::string_view>) {
     return value;
+  } else if constexpr (std::is_same_v<T, Dim>) {
+    return int64_t{value};
   } else {
     return describe(value);
   }

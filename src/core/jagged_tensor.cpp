@@ -10,12 +10,12 @@
 
 namespace jagged {
 
-JaggedTensor::JaggedTensor(Tensor values, Ragged ragged, int64_t ragged_dim)
+JaggedTensor::JaggedTensor(Tensor values, Ragged ragged, Dim ragged_dim)
     : values_(std::move(values)), ragged_(std::move(ragged)), ragged_dim_(ragged_dim) {
   constexpr std::string_view kName = "JaggedTensor";
   if (ragged_dim < 1 || ragged_dim > values_.dim()) {
     fail(kName, "ragged_dim = {} needs the tokens in dimension {} of the values, which {} lacks",
-         ragged_dim, SymInt(ragged_dim) - 1, values_);
+         ragged_dim, SymInt(ragged_dim_) - 1, values_);
   }
   if (dim() > kernels::kMaxRank) {
     fail(kName, "a batch of {} has {} dimensions, past the limit of {}", values_, dim(),
@@ -45,7 +45,7 @@ Shape JaggedTensor::sizes() const {
   return sizes;
 }
 
-SymInt JaggedTensor::size(int64_t dim) const {
+SymInt JaggedTensor::size(Dim dim) const {
   dim = wrap_dim("size", *this, dim);
   if (dim == ragged_dim_) return nested_int();
   return dim == 0 ? ragged_.batch_size() : values_.size(dim - 1);

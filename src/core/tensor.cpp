@@ -212,7 +212,7 @@ int64_t Tensor::dim() const { return std::ssize(impl().sizes); }
 
 const Shape& Tensor::sizes() const { return impl().sizes; }
 
-SymInt Tensor::size(int64_t dim) const { return sizes()[wrap_dim("size", *this, dim)]; }
+SymInt Tensor::size(Dim dim) const { return sizes()[wrap_dim("size", *this, dim)]; }
 
 SymInt Tensor::numel() const { return product(sizes()); }
 

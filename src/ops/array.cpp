@@ -41,7 +41,7 @@ Array clone(const Array& x) {
   return x.visit([](const auto& own) { return clone(own); });
 }
 
-Array unsqueeze(const Array& x, int64_t dim) {
+Array unsqueeze(const Array& x, Dim dim) {
   return x.visit([&](const auto& own) { return unsqueeze(own, dim); });
 }
 

@@ -109,7 +109,7 @@ JAGGED_ON_ARRAYS(sigmoid, sigmoid)
 Array to(const Array& x, DType dtype);
 inline Array widened(const Array& x) { return to(x, DType::float32); }
 Array clone(const Array& x);
-Array unsqueeze(const Array& x, int64_t dim);
+Array unsqueeze(const Array& x, Dim dim);
 // Along any dimension but a batch's first, which stays with size 1.
 Array sum_along(const Array& x, int64_t dim);
 

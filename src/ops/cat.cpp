@@ -98,17 +98,17 @@ DType check_parts(std::span<const Value> parts, int64_t dim) {
   return dtype;
 }
 
-Tensor cat(const std::vector<Tensor>& parts, int64_t dim) {
+Tensor cat(const std::vector<Tensor>& parts, Dim dim) {
   dim = wrap_cat_dim(parts, dim);
-  return apply<Tensor>(kCat, Values(parts.begin(), parts.end()), {{"dim", dim}});
+  return apply<Tensor>(kCat, Values(parts.begin(), parts.end()), {{"dim", int64_t{dim}}});
 }
 
-JaggedTensor cat(const std::vector<JaggedTensor>& parts, int64_t dim) {
+JaggedTensor cat(const std::vector<JaggedTensor>& parts, Dim dim) {
   dim = wrap_cat_dim(parts, dim);
   Values inputs(parts.begin(), parts.end());
   if (dim == 0) return cat_batches(std::move(inputs));
   if (dim == parts[0].ragged_dim()) return cat_sequences(std::move(inputs));
-  return apply<JaggedTensor>(kCat, inputs, {{"dim", dim}});
+  return apply<JaggedTensor>(kCat, inputs, {{"dim", int64_t{dim}}});
 }
 
 }  // namespace jagged

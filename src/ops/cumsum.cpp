@@ -42,11 +42,11 @@ constexpr Op kCumsum{"cumsum", cumsum_type, nullptr, launch_cumsum, cumsum_gradi
 
 }  // namespace
 
-Tensor cumsum(const Tensor& x, int64_t dim) {
+Tensor cumsum(const Tensor& x, Dim dim) {
   return apply<Tensor>(kCumsum, {x}, {{"dim", wrap_dim(kCumsum.name, x, dim)}});
 }
 
-JaggedTensor cumsum(const JaggedTensor& x, int64_t dim) {
+JaggedTensor cumsum(const JaggedTensor& x, Dim dim) {
   const TokensFirst call(kCumsum.name, x, dim);
   return call.restore(apply<JaggedTensor>(kCumsum, {call.x()}, {{"dim", call.dim()}}));
 }

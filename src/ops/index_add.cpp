@@ -59,7 +59,7 @@ constexpr Op kIndexAdd{kIndexAddName, index_add_type, nullptr, launch_index_add,
 
 }  // namespace
 
-Tensor index_add(const Tensor& x, int64_t dim, const Indices& indices, const Tensor& source) {
+Tensor index_add(const Tensor& x, Dim dim, const Indices& indices, const Tensor& source) {
   return to(apply<Tensor>(kIndexAdd, {x, list_for(indices.tensor(), x.device()), source},
                           {{"dim", wrap_dim(kIndexAddName, x, dim)}}),
             x.dtype());

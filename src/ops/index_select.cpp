@@ -103,12 +103,12 @@ JaggedTensor select_sequences(const JaggedTensor& x, const Tensor& indices,
 
 }  // namespace
 
-Tensor index_select(const Tensor& x, int64_t dim, const Indices& indices) {
+Tensor index_select(const Tensor& x, Dim dim, const Indices& indices) {
   return apply<Tensor>(kIndexSelect, {x, list_for(indices.tensor(), x.device())},
                        {{"dim", wrap_dim(kSelectName, x, dim)}});
 }
 
-JaggedTensor index_select(const JaggedTensor& x, int64_t dim, const Indices& indices,
+JaggedTensor index_select(const JaggedTensor& x, Dim dim, const Indices& indices,
                           const IndexSelectOptions& options) {
   dim = wrap_dim(kSelectName, x, dim);
   if (dim == 0) return select_sequences(x, indices.tensor(), options.token_bound);

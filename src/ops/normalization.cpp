@@ -212,19 +212,17 @@ JaggedTensor normalize(const JaggedTensor& x, const NormalizeOptions& options) {
   return rescale(kNormalize, x, options.dim, options.eps);
 }
 
-Tensor softmax(const Tensor& x, int64_t dim) { return rescale(kSoftmax, x, dim); }
+Tensor softmax(const Tensor& x, Dim dim) { return rescale(kSoftmax, x, dim); }
 
-JaggedTensor softmax(const JaggedTensor& x, int64_t dim) { return rescale(kSoftmax, x, dim); }
+JaggedTensor softmax(const JaggedTensor& x, Dim dim) { return rescale(kSoftmax, x, dim); }
 
 JaggedTensor softmax(const JaggedTensor& x, RaggedDim /*dim*/) {
   return softmax(x, x.ragged_dim());
 }
 
-Tensor log_softmax(const Tensor& x, int64_t dim) { return rescale(kLogSoftmax, x, dim); }
+Tensor log_softmax(const Tensor& x, Dim dim) { return rescale(kLogSoftmax, x, dim); }
 
-JaggedTensor log_softmax(const JaggedTensor& x, int64_t dim) {
-  return rescale(kLogSoftmax, x, dim);
-}
+JaggedTensor log_softmax(const JaggedTensor& x, Dim dim) { return rescale(kLogSoftmax, x, dim); }
 
 JaggedTensor log_softmax(const JaggedTensor& x, RaggedDim /*dim*/) {
   return log_softmax(x, x.ragged_dim());

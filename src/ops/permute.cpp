@@ -94,11 +94,11 @@ JaggedTensor permute(const JaggedTensor& x, const Dims& dims) {
   return reorder("permute", x, checked_order(x, dims));
 }
 
-Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1) {
+Tensor transpose(const Tensor& x, Dim dim0, Dim dim1) {
   return reorder(x, swapped_order(x, dim0, dim1));
 }
 
-JaggedTensor transpose(const JaggedTensor& x, int64_t dim0, int64_t dim1) {
+JaggedTensor transpose(const JaggedTensor& x, Dim dim0, Dim dim1) {
   return reorder("transpose", x, swapped_order(x, dim0, dim1));
 }
 

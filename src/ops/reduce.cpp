@@ -1,4 +1,11 @@
+#include <limits>
+#include <span>
+
+#include "jagged/elementwise.h"
+#include "jagged/factories.h"
 #include "jagged/reductions.h"
+#include "jagged/sequences.h"
+#include "jagged/views.h"
 #include "kernels/reductions.h"
 #include "src/core/context_impl.h"
 #include "src/core/shape.h"
@@ -87,11 +94,14 @@ constexpr Op reduction_op(std::string_view name) {
           [](Backward& backward) { reduce_gradient(backward, kReduction); }};
 }
 
-Tensor reduce(const Op& op, const Tensor& x) { return apply<Tensor>(op, {x}, {{"dim", kAllDims}}); }
+constexpr Op kSum = reduction_op<Reduction::sum>("sum");
+constexpr Op kMean = reduction_op<Reduction::mean>("mean");
+constexpr Op kMax = reduction_op<Reduction::max>("max");
+constexpr Op kMin = reduction_op<Reduction::min>("min");
+constexpr Op kArgmax = reduction_op<Reduction::argmax>("argmax");
+constexpr Op kArgmin = reduction_op<Reduction::argmin>("argmin");
 
-Tensor reduce(const Op& op, const JaggedTensor& x) {
-  return apply<Tensor>(op, {with_dim_moved(x, x.ragged_dim(), 1)}, {{"dim", kAllDims}});
-}
+Tensor reduce(const Op& op, const Tensor& x) { return apply<Tensor>(op, {x}, {{"dim", kAllDims}}); }
 
 Tensor reduce(const Op& op, const Tensor& x, int64_t dim, const ReduceOptions& options) {
   return apply<Tensor>(op, {x}, {{"dim", wrap_dim(op.name, x, dim)}, {"keepdim", options.keepdim}});
@@ -116,26 +126,50 @@ Tensor reduce(const Op& op, const JaggedTensor& x, RaggedDim /*dim*/,
       {{"dim", int64_t{1}}, {"keepdim", options.keepdim}, {"kept_at", x.ragged_dim()}});
 }
 
-constexpr Op kSum = reduction_op<Reduction::sum>("sum");
-constexpr Op kMean = reduction_op<Reduction::mean>("mean");
-constexpr Op kMax = reduction_op<Reduction::max>("max");
-constexpr Op kMin = reduction_op<Reduction::min>("min");
-constexpr Op kArgmax = reduction_op<Reduction::argmax>("argmax");
-constexpr Op kArgmin = reduction_op<Reduction::argmin>("argmin");
+// The argmax or argmin of all elements of [B, outer..., j, inner...]. The kernels count token by
+// token, which is another order, so each run of `inner` elements names its own best, and the
+// earliest of the runs that hold the extreme wins.
+Tensor index_in_callers_order(const Op& op, const JaggedTensor& x) {
+  const Shape& sizes = x.values().sizes();
+  const SymInt outer = product(std::span(sizes).first(x.ragged_dim() - 1));
+  const SymInt inner = product(std::span(sizes).subspan(x.ragged_dim()));
+  const JaggedTensor runs =
+      reshape(with_dim_moved(x, x.ragged_dim(), 1), {x.size(0), -1, outer, inner});
+  const JaggedTensor best = reduce(&op == &kArgmax ? kMax : kMin, runs, -1, {});
+  const JaggedTensor is_extreme = (best == (&op == &kArgmax ? max(best) : min(best))) | isnan(best);
+
+  const JaggedTensor positions = unsqueeze(position_ids(runs), -1);
+  // Counted on the device, since a graph could not capture a move of the lengths.
+  const Tensor lengths = sum(ones_like(positions), kRaggedDim, {.keepdim = true});
+  const Tensor first_runs =
+      (cumsum(lengths, 0) - lengths) * outer + arange(outer, DType::int64, x.device()) * lengths;
+  const JaggedTensor indices = (first_runs + positions) * inner + reduce(op, runs, -1, {});
+
+  constexpr int64_t kNone = std::numeric_limits<int64_t>::max();
+  const Tensor first = min(where(is_extreme, indices, kNone));
+  return where(first == kNone, -1, first);
+}
+
+Tensor reduce(const Op& op, const JaggedTensor& x) {
+  if (x.ragged_dim() != 1 && (&op == &kArgmax || &op == &kArgmin)) {
+    return index_in_callers_order(op, x);
+  }
+  return apply<Tensor>(op, {with_dim_moved(x, x.ragged_dim(), 1)}, {{"dim", kAllDims}});
+}
 
 }  // namespace
 
-#define JAGGED_DEFINE_REDUCTION(name, op)                                               \
-  Tensor name(const Tensor& x) { return reduce(op, x); }                                \
-  Tensor name(const JaggedTensor& x) { return reduce(op, x); }                          \
-  Tensor name(const Tensor& x, int64_t dim, const ReduceOptions& options) {             \
-    return reduce(op, x, dim, options);                                                 \
-  }                                                                                     \
-  JaggedTensor name(const JaggedTensor& x, int64_t dim, const ReduceOptions& options) { \
-    return reduce(op, x, dim, options);                                                 \
-  }                                                                                     \
-  Tensor name(const JaggedTensor& x, RaggedDim dim, const ReduceOptions& options) {     \
-    return reduce(op, x, dim, options);                                                 \
+#define JAGGED_DEFINE_REDUCTION(name, op)                                           \
+  Tensor name(const Tensor& x) { return reduce(op, x); }                            \
+  Tensor name(const JaggedTensor& x) { return reduce(op, x); }                      \
+  Tensor name(const Tensor& x, Dim dim, const ReduceOptions& options) {             \
+    return reduce(op, x, dim, options);                                             \
+  }                                                                                 \
+  JaggedTensor name(const JaggedTensor& x, Dim dim, const ReduceOptions& options) { \
+    return reduce(op, x, dim, options);                                             \
+  }                                                                                 \
+  Tensor name(const JaggedTensor& x, RaggedDim dim, const ReduceOptions& options) { \
+    return reduce(op, x, dim, options);                                             \
   }
 
 JAGGED_DEFINE_REDUCTION(sum, kSum)

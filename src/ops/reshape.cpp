@@ -240,32 +240,32 @@ JaggedTensor reshape(const JaggedTensor& x, const Shape& shape) {
   return with_sizes(kReshapeBatch, x, shape);
 }
 
-Tensor flatten(const Tensor& x, int64_t start_dim, int64_t end_dim) {
+Tensor flatten(const Tensor& x, Dim start_dim, Dim end_dim) {
   return flatten_any(x.dim() == 0 ? unsqueeze(x, 0) : x, start_dim, end_dim);
 }
 
-JaggedTensor flatten(const JaggedTensor& x, int64_t start_dim, int64_t end_dim) {
+JaggedTensor flatten(const JaggedTensor& x, Dim start_dim, Dim end_dim) {
   return flatten_any(x, start_dim, end_dim);
 }
 
-Tensor unflatten(const Tensor& x, int64_t dim, const Shape& sizes) {
+Tensor unflatten(const Tensor& x, Dim dim, const Shape& sizes) {
   return unflatten_any(x, dim, sizes);
 }
 
-JaggedTensor unflatten(const JaggedTensor& x, int64_t dim, const Shape& sizes) {
+JaggedTensor unflatten(const JaggedTensor& x, Dim dim, const Shape& sizes) {
   return unflatten_any(x, dim, sizes);
 }
 
-Tensor squeeze(const Tensor& x, int64_t dim) { return squeeze_any(x, dim); }
+Tensor squeeze(const Tensor& x, Dim dim) { return squeeze_any(x, dim); }
 
-JaggedTensor squeeze(const JaggedTensor& x, int64_t dim) { return squeeze_any(x, dim); }
+JaggedTensor squeeze(const JaggedTensor& x, Dim dim) { return squeeze_any(x, dim); }
 
-Tensor unsqueeze(const Tensor& x, int64_t dim) {
+Tensor unsqueeze(const Tensor& x, Dim dim) {
   dim = wrap_dim("unsqueeze", x, dim, 1);
   return view(x, splice(x.sizes(), dim, dim, {1}));
 }
 
-JaggedTensor unsqueeze(const JaggedTensor& x, int64_t dim) {
+JaggedTensor unsqueeze(const JaggedTensor& x, Dim dim) {
   dim = wrap_dim("unsqueeze", x, dim, 1);
   if (dim == 0) fail("unsqueeze", "the batch dimension of {} must stay first", x);
   return with_value_sizes(kViewBatch, x, splice(x.values().sizes(), dim - 1, dim - 1, {1}),

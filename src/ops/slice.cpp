@@ -155,30 +155,31 @@ constexpr Op kSequence{"select.sequence", sequence_type, derive_sequence, nullpt
 
 }  // namespace
 
-Tensor slice(const Tensor& x, int64_t dim, const SymInt& start, const std::optional<SymInt>& stop,
+Tensor slice(const Tensor& x, Dim dim, const SymInt& start, const std::optional<SymInt>& stop,
              const SymInt& step) {
   return apply<Tensor>(kSlice, {x, start, optional_value(stop), step},
                        {{"dim", wrap_dim("slice", x, dim)}});
 }
 
-JaggedTensor slice(const JaggedTensor& x, int64_t dim, const SymInt& start,
+JaggedTensor slice(const JaggedTensor& x, Dim dim, const SymInt& start,
                    const std::optional<SymInt>& stop, const SymInt& step) {
   dim = wrap_dim("slice", x, dim);
   if (dim != 0 && dim != x.ragged_dim()) {
-    return apply<JaggedTensor>(kSlice, {x, start, optional_value(stop), step}, {{"dim", dim}});
+    return apply<JaggedTensor>(kSlice, {x, start, optional_value(stop), step},
+                               {{"dim", int64_t{dim}}});
   }
   const Values inputs = {dim == 0 ? with_host_lengths(x) : x, start, optional_value(stop), step};
   const Values part = jagged::apply(dim == 0 ? kSliceBatch : kSliceEach, inputs);
   return {std::get<Tensor>(part[0]), std::get<Ragged>(part[1]), x.ragged_dim()};
 }
 
-Tensor select(const Tensor& x, int64_t dim, const SymInt& index) {
+Tensor select(const Tensor& x, Dim dim, const SymInt& index) {
   dim = wrap_dim("select", x, dim);
   const SymInt first = wrap_index(x, dim, index);
   return squeeze(slice(x, dim, first, first + 1), dim);
 }
 
-JaggedTensor select(const JaggedTensor& x, int64_t dim, const SymInt& index) {
+JaggedTensor select(const JaggedTensor& x, Dim dim, const SymInt& index) {
   dim = wrap_dim("select", x, dim);
   if (dim == 0) fail("select", "one sequence of {} is a dense tensor; use x[{}]", x, index);
   if (dim == x.ragged_dim()) {

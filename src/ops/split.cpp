@@ -56,19 +56,19 @@ std::vector<Tensor> unbind_any(const AnyTensor& x) {
 
 }  // namespace
 
-std::vector<Tensor> split(const Tensor& x, const SymInt& size, int64_t dim) {
+std::vector<Tensor> split(const Tensor& x, const SymInt& size, Dim dim) {
   return split_evenly(x, size, dim);
 }
 
-std::vector<JaggedTensor> split(const JaggedTensor& x, const SymInt& size, int64_t dim) {
+std::vector<JaggedTensor> split(const JaggedTensor& x, const SymInt& size, Dim dim) {
   return split_evenly(x, size, dim);
 }
 
-std::vector<Tensor> split_with_sizes(const Tensor& x, const Shape& sizes, int64_t dim) {
+std::vector<Tensor> split_with_sizes(const Tensor& x, const Shape& sizes, Dim dim) {
   return split_into(x, sizes, dim);
 }
 
-std::vector<JaggedTensor> split_with_sizes(const JaggedTensor& x, const Shape& sizes, int64_t dim) {
+std::vector<JaggedTensor> split_with_sizes(const JaggedTensor& x, const Shape& sizes, Dim dim) {
   return split_into(x, sizes, dim);
 }
 

@@ -89,11 +89,11 @@ TopK<AnyTensor> select_top(const AnyTensor& x, const SymInt& k, int64_t dim, con
 
 }  // namespace
 
-TopK<Tensor> topk(const Tensor& x, const SymInt& k, int64_t dim, const TopKOptions& options) {
+TopK<Tensor> topk(const Tensor& x, const SymInt& k, Dim dim, const TopKOptions& options) {
   return select_top(x, k, wrap_dim(kTopK.name, x, dim), {}, options);
 }
 
-TopK<JaggedTensor> topk(const JaggedTensor& x, const SymInt& k, int64_t dim,
+TopK<JaggedTensor> topk(const JaggedTensor& x, const SymInt& k, Dim dim,
                         const TopKOptions& options) {
   const TokensFirst call(kTopK.name, x, dim);
   const Value first_k = call.dim() == 1 ? Value(slice(call.x(), 1, 0, k)) : Value();

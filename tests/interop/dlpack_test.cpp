@@ -80,10 +80,14 @@ TEST(DlpackIn, WhatIsRefusedStaysTheCallers) {
   EXPECT_INVALID(from_dlpack(static_cast<DLManagedTensor*>(nullptr)), "the tensor is null");
 }
 
-TEST(DlpackVersioned, KeepsATensorReadOnlyAndRefusesAnotherMajorVersion) {
+TEST(DlpackVersioned, CopiesOrMarksAReadOnlyTensorAndRefusesAnotherMajorVersion) {
 #ifdef DLPACK_MAJOR_VERSION
   EXPECT_TRUE(from_dlpack(to_dlpack_versioned(zeros({2}))).is_writable());
-  DLManagedTensorVersioned* lent = to_dlpack_versioned(Ragged::from_lengths({2}).offsets());
+  const Tensor offsets = Ragged::from_lengths({2}).offsets();
+  const Tensor copy = from_dlpack(to_dlpack_versioned(offsets));
+  EXPECT_NE(copy.data(), offsets.data());
+  EXPECT_EQ(ints(copy), (Ints{0, 2}));
+  DLManagedTensorVersioned* lent = to_dlpack_versioned(offsets, {.allow_read_only = true});
   ++lent->version.major;
   EXPECT_INVALID(from_dlpack(lent), "the tensor is of DLPack 2");
   --lent->version.major;

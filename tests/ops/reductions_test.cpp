@@ -1,4 +1,5 @@
 #include <limits>
+#include <numeric>
 
 #include "tests/support/backends.h"
 #include "tests/support/tensors.h"
@@ -43,6 +44,23 @@ TEST_P(Reductions, EachFormHasItsShape) {
   EXPECT_EQ(sequences(sum(swapped, 1)), (Nested{{3, 7}, {11}}));
   EXPECT_EQ(max(swapped, kRaggedDim, {.keepdim = true}).sizes(), (Shape{2, 2, 1}));
   EXPECT_EQ(sequences(cumsum(swapped, kRaggedDim)), (Nested{{1, 4, 2, 6}, {5, 6}}));
+}
+
+TEST_P(Reductions, AnIndexIntoAllElementsFollowsTheCallersOrder) {
+  const auto transposed = [](const Floats& elements, const Ints& lengths, int64_t width) {
+    const Ragged ragged = builds_raggeds_on_gpu() ? Ragged::from_lengths(tensor(lengths))
+                                                  : Ragged::from_lengths(lengths);
+    const int64_t tokens = std::reduce(lengths.begin(), lengths.end());
+    return transpose(JaggedTensor(tensor(elements, {tokens, width}), ragged), 1, 2);
+  };
+  EXPECT_EQ(ints(argmax(transposed({0, 9, 1, 2}, {2}, 2))), Ints{2});
+  // As [5, 5], [] and [4, 0, 0, 3]: the first of the zeros is the later one in memory.
+  EXPECT_EQ(ints(argmin(transposed({5, 5, 4, 0, 0, 3}, {1, 0, 2}, 2))), Ints{3});
+  EXPECT_EQ(ints(argmax(transposed({9, kNaN, kNaN, 9}, {2}, 2))), Ints{1});
+  EXPECT_EQ(ints(argmax(transposed({}, {0, 0}, 2))), Ints{-1});
+  EXPECT_EQ(ints(argmax(transposed({}, {}, 2))), Ints{-1});
+  EXPECT_EQ(ints(argmax(transposed({}, {2}, 0))), Ints{-1});
+  EXPECT_EQ(ints(argmax(transpose(counting({2}, {2, 0}), 1, 2))), Ints{-1});
 }
 
 TEST_P(Reductions, EmptySequencesGiveIdentities) {

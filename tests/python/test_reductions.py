@@ -85,6 +85,25 @@ def test_the_ragged_dimension_may_be_anywhere(dim):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("order", [(2, 1, 3), (2, 3, 1), (3, 2, 1), (1, 3, 2)])
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_an_index_into_all_elements_follows_the_callers_order(name, order, dtype):
+    ragged = jagged.Ragged.from_offsets([0, 3, 4, 8], [2, 0, 3])
+    compiled = jagged.compile(getattr(jagged, name))
+    for trial in range(40):
+        # A few extremes, which tie, also in the holes.
+        values = torch.rand(8, 2, 3) < 0.06
+        values = (values if name == "argmax" else ~values).to(dtype)
+        if dtype in FLOATS and trial % 2:
+            values[torch.rand(8, 2, 3) < 0.06] = math.nan
+        x = jagged.permute(jagged.JaggedTensor(values, ragged), (0, *order))
+        whole = torch.cat([torch.from_dlpack(one).flatten() for one in x])
+        assert (
+            getattr(jagged, name)(x).item() == compiled(x).item() == REDUCTIONS[name](exact(whole))
+        )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("dim", [-3, -2, -1])
 def test_cumsum_and_topk(dim, dtype):
     x, sequences = batch(dtype)

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "jagged/copy.h"
 #include "jagged/detail/loan.h"
 #include "jagged/error.h"
 #include "jagged/streams.h"
@@ -22,7 +23,7 @@ struct DlpackOptions {
   // It waits for ours, and the memory is not reused under it. With std::nullopt, the order is
   // yours.
   std::optional<CudaStream> stream = CudaStream{};
-  // A DLManagedTensor cannot say that it is read-only, so this is your word that nothing writes.
+  // Shares a read-only tensor, on your word that the receiver does not write to it.
   bool allow_read_only = false;
 };
 
@@ -115,8 +116,8 @@ Tensor adopt(Managed* managed, bool is_writable) {
                                                 const DlpackOptions& options = {}) {
   if (!x.is_writable() && !options.allow_read_only) {
     throw InvalidArgument(
-        "to_dlpack: the tensor is read-only, which a DLManagedTensor cannot say; clone it, use "
-        "to_dlpack_versioned, or set allow_read_only");
+        "to_dlpack: the tensor is read-only, which a DLManagedTensor cannot say; clone it, or set "
+        "allow_read_only");
   }
   return detail::lend<DLManagedTensor>(x, options.stream);
 }
@@ -124,10 +125,16 @@ Tensor adopt(Managed* managed, bool is_writable) {
 // Takes `managed` over, unless it throws. A GPU's data must be ready in the current stream's order.
 inline Tensor from_dlpack(DLManagedTensor* managed) { return detail::adopt(managed, true); }
 
-// DLPack 1.0 and later, whose tensors can be read-only.
+// DLPack 1.0 and later. A read-only tensor is copied, or with allow_read_only, shared and marked.
 #ifdef DLPACK_MAJOR_VERSION
 [[nodiscard]] inline DLManagedTensorVersioned* to_dlpack_versioned(
     const Tensor& x, const DlpackOptions& options = {}) {
+  // PyTorch ignores the flag, and a write to a read-only map would end the process.
+  if (!x.is_writable() && !options.allow_read_only) {
+    DLManagedTensorVersioned* copy = to_dlpack_versioned(clone(x), options);
+    copy->flags = DLPACK_FLAG_BITMASK_IS_COPIED;
+    return copy;
+  }
   auto* managed = detail::lend<DLManagedTensorVersioned>(x, options.stream);
   managed->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
   managed->flags = x.is_writable() ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY;
