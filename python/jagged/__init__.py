@@ -4,6 +4,9 @@ The names mirror the C++ API, with options as keywords. Wherever a Tensor is exp
 or a PyTorch tensor is used in place, through DLPack.
 """
 
+import copyreg as _copyreg
+
+from jagged import _core
 from jagged._core import *  # noqa: F403
 from jagged._gradients import Pullback as Pullback
 from jagged._gradients import ValueAndGrad as ValueAndGrad
@@ -16,3 +19,7 @@ from jagged._tracing import Program as Program
 from jagged._tracing import compile as compile
 from jagged._tracing import examine as examine
 from jagged._tracing import trace as trace
+
+# nanobind's functions do not pickle by name, as Python's do. A DataLoader that spawns its workers
+# pickles its collate_fn, and deepcopy of a model copies the functions that it holds.
+_copyreg.pickle(type(_core.from_sequences), lambda function: function.__qualname__)

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from jagged import _core
 from jagged._core import DType, InvalidArgument, JaggedTensor, ProgramStats, Tensor, Trace
+from jagged._torch_autograd import detaching
 from jagged._tracing import Program, _Call
 from jagged._tree import count_leaves, leaves_like, put_gradients_together, put_together
 
@@ -93,6 +94,7 @@ def _cache_of(function: Function) -> _core._TraceCache:
         return Program(function)._cache
 
 
+@detaching
 def vjp(function: Function, /, *args: object, has_aux: bool = False) -> tuple[Any, ...]:
     """Gives (result, pullback), or (result, pullback, aux) if the function returns (result, aux).
 
@@ -128,6 +130,7 @@ class ValueAndGrad:
                 )
         return [i % len(args) for i in chosen]
 
+    @detaching
     def __call__(self, *args: object, **kwargs: object) -> tuple[Any, Any]:
         chosen = self._chosen(args)
         call = _DifferentiatedCall(

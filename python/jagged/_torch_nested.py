@@ -8,7 +8,6 @@ from jagged._core import (
     InvalidArgument,
     JaggedTensor,
     Ragged,
-    clone,
     contiguous,
     from_sequences,
     to,
@@ -25,11 +24,11 @@ def from_torch_nested(nested: torch.Tensor) -> JaggedTensor:
     if not nested.is_nested:
         raise InvalidArgument("from_torch_nested: the tensor is not nested; use from_dense")
     if nested.layout != torch.jagged:
-        return from_sequences([sequence.detach() for sequence in nested.unbind()])
+        return from_sequences(nested.unbind())
     batch: Any = nested  # torch.Tensor's annotations lack offsets() and lengths().
     ragged_dim = next(d for d, size in enumerate(batch.shape) if not isinstance(size, int))
     ragged = Ragged.from_offsets(batch.offsets(), batch.lengths())
-    return JaggedTensor(batch.values().detach(), ragged, ragged_dim)
+    return JaggedTensor(batch.values(), ragged, ragged_dim)
 
 
 def to_torch_nested(x: JaggedTensor, *, like: torch.Tensor | None = None) -> torch.Tensor:
@@ -45,8 +44,6 @@ def to_torch_nested(x: JaggedTensor, *, like: torch.Tensor | None = None) -> tor
 
     if x.has_holes():
         x = contiguous(x)
-    if not x.values().is_writable():
-        x = clone(x)
     # With its lengths on the GPU, even a packed batch may have spare tokens at the end.
     values = from_dlpack(x.values()).narrow(x.ragged_dim() - 1, 0, x.ragged().num_tokens())
     offsets = from_dlpack(to(x.offsets(), x.device))

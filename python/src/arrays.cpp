@@ -36,11 +36,13 @@ constexpr std::array<DlpackType, 6> kTypes = {{{DType::float32, Code::Float},
 
 std::string text(nb::handle object) { return nb::str(object).c_str(); }
 
-[[noreturn]] void reject_dtype(nb::handle object) {
-  throw InvalidArgument(
-      "cannot share an array of " + text(nb::getattr(object, "dtype", object.type())) +
-      "; it must be dense, aligned, in native byte order, and of float32, float16, "
-      "bfloat16, int32, int64 or bool");
+[[noreturn]] void reject_array(nb::handle object, const std::string& reason = "") {
+  static const AttributeName dtype("dtype");
+  const std::string kind =
+      dtype.is_defined_for(object) ? text(object.attr("dtype")) : text(object.type());
+  throw InvalidArgument("cannot share an array of " + kind + reason +
+                        "; it must be dense, aligned, in native byte order, and of float32, "
+                        "float16, bfloat16, int32, int64 or bool");
 }
 
 Device device_from(int type, int index) {
@@ -54,7 +56,7 @@ template <class Array>
 Tensor borrow(nb::handle object, const Array& array) {
   const Device device = device_from(array.device_type(), array.device_id());
   const auto* type = std::ranges::find(kTypes, array.dtype(), &DlpackType::theirs);
-  if (type == kTypes.end()) reject_dtype(object);
+  if (type == kTypes.end()) reject_array(object);
   // The deleter holds the array, whose own destructor takes the GIL.
   Tensor tensor = Tensor::borrow(
       array.data(), type->ours, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
@@ -66,29 +68,57 @@ Tensor borrow(nb::handle object, const Array& array) {
   return tensor;
 }
 
-// What nanobind can import. It would not tell a GPU array's producer which stream must wait.
-nb::object importable(nb::handle object) {
-  const nb::object locate = nb::getattr(object, "__dlpack_device__", nb::none());
-  if (locate.is_none()) return nb::borrow(object);
-  const nb::object place = locate();
-  if (!nb::int_(place[0]).equal(nb::int_(nb::device::cuda::value))) return nb::borrow(object);
+thread_local int detaching_scopes = 0;
+
+bool is_torch_tensor(nb::handle object) {
+  static const AttributeName is_nested("is_nested");
+  return is_nested.is_defined_for(object);
+}
+
+bool requires_grad(nb::handle object) {
+  return is_torch_tensor(object) && object.attr("requires_grad").is(Py_True);
+}
+
+// Deals with what DLPack cannot say of a PyTorch tensor.
+nb::object exportable(nb::handle object) {
+  if (!is_torch_tensor(object)) return nb::borrow(object);
+  if (object.attr("is_nested").is(Py_True)) {
+    throw InvalidArgument("a torch.nested tensor is not a dense array; use from_torch_nested");
+  }
+  if (object.attr("is_neg")().is(Py_True)) {
+    throw InvalidArgument("DLPack would lose this tensor's sign; call resolve_neg() first");
+  }
+  if (!requires_grad(object)) return nb::borrow(object);
+  check_no_gradient_is_lost(object);
+  return object.attr("detach")();
+}
+
+template <class... Options>
+nb::object call_dlpack(nb::handle array, const Options&... options) {
+  const nb::object dlpack = array.attr("__dlpack__");
+  try {
+    return dlpack("max_version"_a = nb::make_tuple(1, 0), Options(options)...);
+  } catch (const nb::python_error& error) {
+    if (error.matches(PyExc_BufferError)) reject_array(array, " (" + text(error.value()) + ")");
+    // Producers older than DLPack 1.0 do not know max_version.
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  return dlpack(Options(options)...);
+}
+
+// nanobind would ask for it too, but would not tell a GPU array's producer which stream must wait,
+// and would answer any exception, even KeyboardInterrupt, by trying another way.
+nb::object capsule_of(nb::handle array) {
+  static const AttributeName locate("__dlpack_device__");
+  if (!locate.is_defined_for(array)) return call_dlpack(array);
+  const nb::object place = array.attr("__dlpack_device__")();
+  if (!nb::int_(place[0]).equal(nb::int_(nb::device::cuda::value))) return call_dlpack(array);
 
   const Device device = Device::cuda(nb::cast<int>(place[1]));
   const CudaStream stream = current_stream(device);
   const uintptr_t handle = stream == nullptr ? 1 : handle_of(stream);
-  const bool tracked = nb::getattr(object, "requires_grad", nb::none()).is(Py_True);
-  const nb::object dlpack =
-      (tracked ? object.attr("detach")() : nb::borrow(object)).attr("__dlpack__");
   nb::object capsule;
-  detail::with_current_gpu(device, [&] {
-    try {
-      capsule = dlpack("stream"_a = handle, "max_version"_a = nb::make_tuple(1, 0));
-    } catch (const nb::python_error& error) {
-      // Producers older than DLPack 1.0 do not know max_version.
-      if (!error.matches(PyExc_TypeError)) throw;
-      capsule = dlpack("stream"_a = handle);
-    }
-  });
+  detail::with_current_gpu(device, [&] { capsule = call_dlpack(array, "stream"_a = handle); });
   return capsule;
 }
 
@@ -102,6 +132,11 @@ std::optional<CudaStream> consumer_stream(nb::handle stream) {
   return handle == -1 ? std::nullopt : std::optional(stream_from(handle));
 }
 
+[[noreturn]] void reject_entry(size_t index, nb::handle entry, const char* wanted) {
+  throw InvalidArgument("entry " + std::to_string(index) + " of the list is " +
+                        nb::repr(entry).c_str() + ", not " + wanted);
+}
+
 template <class... Flags, class Pointer>
 nb::object share(const Tensor& tensor, Pointer data, nb::handle owner) {
   std::vector<size_t> shape;
@@ -113,37 +148,65 @@ nb::object share(const Tensor& tensor, Pointer data, nb::handle owner) {
       .cast();
 }
 
+// An object with __dlpack__ that says whether the memory is read-only.
+nb::object lend(const Tensor& tensor, std::optional<CudaStream> stream) {
+  auto loan = std::make_unique<Loan>(tensor, stream);
+  const nb::capsule owner(loan.release(),
+                          [](void* ended) noexcept { delete static_cast<Loan*>(ended); });
+  return tensor.is_writable() ? share<>(tensor, tensor.mutable_data(), owner)
+                              : share<nb::ro>(tensor, tensor.data(), owner);
+}
+
 }  // namespace
 
-bool is_array(nb::handle object) { return nb::hasattr(object, "__dlpack__"); }
+bool is_array(nb::handle object) {
+  static const AttributeName dlpack("__dlpack__");
+  return dlpack.is_defined_for(object);
+}
+
+DetachingScope::DetachingScope() { ++detaching_scopes; }
+DetachingScope::~DetachingScope() { --detaching_scopes; }
+
+void check_no_gradient_is_lost(nb::handle object) {
+  if (detaching_scopes > 0 || !requires_grad(object)) return;
+  if (!nb::module_::import_("torch").attr("is_grad_enabled")().is(Py_True)) return;
+  throw InvalidArgument(
+      "the tensor requires grad, but PyTorch's autograd cannot see through jagged, so it would get "
+      "no gradient. For inference, use torch.no_grad(), torch.inference_mode() or detach(); for "
+      "training, use jagged.value_and_grad, or jagged.vjp in a torch.autograd.Function");
+}
 
 Tensor import_array(nb::handle object) {
   if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
-  if (nb::getattr(object, "is_nested", nb::none()).is(Py_True)) {
-    throw InvalidArgument("a torch.nested tensor is not a dense array; use from_torch_nested");
-  }
-  if (nb::hasattr(object, "is_neg") && object.attr("is_neg")().is(Py_True)) {
-    throw InvalidArgument("DLPack would lose this tensor's sign; call resolve_neg() first");
-  }
-  const nb::object source = importable(object);
-  if (nb::ndarray<> writable; nb::try_cast(source, writable, false))
+  const nb::object capsule = capsule_of(exportable(object));
+  if (nb::ndarray<> writable; nb::try_cast(capsule, writable, false))
     return borrow(object, writable);
-  if (nb::ndarray<nb::ro> fixed; nb::try_cast(source, fixed, false)) return borrow(object, fixed);
-  reject_dtype(object);
+  if (nb::ndarray<nb::ro> fixed; nb::try_cast(capsule, fixed, false)) return borrow(object, fixed);
+  reject_array(object);
 }
 
 Tensor import_indices(nb::handle object) {
   if (is_array(object)) return import_array(object);
   const nb::list entries(object);
   Shape list(entries.size());
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (nb::isinstance<nb::bool_>(entries[i]) || !nb::try_cast(entries[i], list[i]) ||
-        list[i].is_nested()) {
-      throw InvalidArgument("entry " + std::to_string(i) + " of the list is " +
-                            nb::repr(entries[i]).c_str() + ", not a 64-bit integer");
+  for (size_t i = 0; i < list.size(); ++i) {
+    const nb::object entry = entries[i];
+    if (nb::isinstance<nb::bool_>(entry) || !nb::try_cast(entry, list[i]) || list[i].is_nested()) {
+      reject_entry(i, entry, "a 64-bit integer");
     }
   }
   return Indices(list).tensor();
+}
+
+Tensor import_mask(const nb::list& entries) {
+  const size_t count = entries.size();
+  const auto flags = std::make_shared<bool[]>(count);
+  for (size_t i = 0; i < count; ++i) {
+    const nb::object entry = entries[i];
+    if (!is_bool(entry)) reject_entry(i, entry, "a bool like the first");
+    flags[static_cast<ptrdiff_t>(i)] = PyObject_IsTrue(entry.ptr()) == 1;
+  }
+  return Tensor::borrow(static_cast<const bool*>(flags.get()), {count}, {.deleter = [flags] {}});
 }
 
 std::pair<int, int> dlpack_device(Device device) {
@@ -161,16 +224,20 @@ nb::object export_capsule(Tensor tensor, const nb::kwargs& options) {
   if (device != tensor.device()) {
     if (copy.is(Py_False)) throw nb::buffer_error("__dlpack__: another device needs a copy");
     tensor = to(tensor, device);
-  } else if (copy.is(Py_True)) {
+  } else if (copy.is(Py_True) || !tensor.is_writable()) {
+    // PyTorch ignores DLPack's read-only flag, and a write to a read-only map ends the process.
+    if (copy.is(Py_False)) {
+      throw nb::buffer_error(
+          "__dlpack__: the tensor is read-only, which not every receiver respects; allow a copy, "
+          "or share it through numpy()");
+    }
     tensor = clone(tensor);
   }
+  return lend(tensor, consumer_stream(take("stream"))).attr("__dlpack__")(**options);
+}
 
-  auto loan = std::make_unique<Loan>(tensor, consumer_stream(take("stream")));
-  const nb::capsule owner(loan.release(),
-                          [](void* ended) noexcept { delete static_cast<Loan*>(ended); });
-  const nb::object array = tensor.is_writable() ? share<>(tensor, tensor.mutable_data(), owner)
-                                                : share<nb::ro>(tensor, tensor.data(), owner);
-  return array.attr("__dlpack__")(**options);
+nb::object export_numpy(const Tensor& tensor) {
+  return nb::module_::import_("numpy").attr("from_dlpack")(lend(tensor, std::nullopt));
 }
 
 }  // namespace jagged::python

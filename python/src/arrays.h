@@ -10,7 +10,20 @@ namespace jagged::python {
 
 namespace nb = nanobind;
 
+// Whether its class has __dlpack__. This runs no Python code.
 bool is_array(nb::handle object);
+
+// Throws for a PyTorch tensor that autograd is following, since it cannot follow it in here.
+void check_no_gradient_is_lost(nb::handle object);
+
+// While one lives, this thread takes such tensors: no gradient is expected of what it does.
+class DetachingScope {
+ public:
+  DetachingScope();
+  DetachingScope(const DetachingScope&) = delete;
+  DetachingScope& operator=(const DetachingScope&) = delete;
+  ~DetachingScope();
+};
 
 // A Tensor over the array's memory, which it keeps alive. On a GPU, the current stream waits for
 // the array's producer.
@@ -18,9 +31,14 @@ Tensor import_array(nb::handle object);
 
 // The same, or a copy on the CPU of a Python sequence of integers.
 Tensor import_indices(nb::handle object);
+// A copy on the CPU of a list of bools.
+Tensor import_mask(const nb::list& entries);
 
 // The two methods of DLPack.
 std::pair<int, int> dlpack_device(Device device);
 nb::object export_capsule(Tensor tensor, const nb::kwargs& options);
+
+// A NumPy array over a CPU tensor's memory, which is read-only if the tensor is.
+nb::object export_numpy(const Tensor& tensor);
 
 }  // namespace jagged::python

@@ -15,20 +15,20 @@ void def_with_options(nb::module_& m, const char* name, Function attend, const c
                       const Extra&... key_names) {
   m.def(
       name,
-      [attend](const JaggedTensor& query, const Keys&... keys, std::optional<double> scale,
+      [attend](const JaggedTensor& query, const Keys&... keys, const std::optional<Real>& scale,
                bool causal, const std::string& alignment,
                const std::optional<std::pair<OptionalSize, OptionalSize>>& window,
-               std::optional<double> softcap, const std::optional<TensorLike>& alibi_slopes,
+               const std::optional<Real>& softcap, const std::optional<TensorLike>& alibi_slopes,
                const std::optional<TensorLike>& sinks, const std::optional<JaggedTensor>& out) {
         return attend(query, keys...,
                       AttentionOptions{
-                          .scale = scale,
+                          .scale = optional_real(scale),
                           .causal = causal,
                           .alignment = choose<Alignment>("alignment", alignment,
                                                          {{"bottom_right", Alignment::bottom_right},
                                                           {"top_left", Alignment::top_left}}),
                           .window = window ? Window{window->first, window->second} : Window{},
-                          .softcap = softcap,
+                          .softcap = optional_real(softcap),
                           .alibi_slopes = optional_tensor(alibi_slopes),
                           .sinks = optional_tensor(sinks),
                           .out = out});
@@ -79,8 +79,8 @@ void bind_paged_kv_cache(nb::module_& m) {
   nb::class_<PagedKVCache>(m, "PagedKVCache", "Owns a pool, and hands out its pages.")
       .def(
           "__init__",
-          [](PagedKVCache* self, int64_t pages, int64_t kv_heads, int64_t head_size, int64_t layers,
-             int64_t page_size, std::optional<int64_t> value_size, DType dtype,
+          [](PagedKVCache* self, Integer pages, Integer kv_heads, Integer head_size, Integer layers,
+             Integer page_size, std::optional<Integer> value_size, DType dtype,
              const OptionalDevice& device) {
             new (self) PagedKVCache({layers, pages, page_size, kv_heads, head_size, value_size,
                                      dtype, or_current(device)});
@@ -88,16 +88,28 @@ void bind_paged_kv_cache(nb::module_& m) {
           nb::kw_only(), "pages"_a, "kv_heads"_a, "head_size"_a, "layers"_a = 1, "page_size"_a = 16,
           "value_size"_a = nb::none(), "dtype"_a = DType::float32, "device"_a = nb::none())
       .def("add", &PagedKVCache::add, "The id of a new, empty sequence.")
-      .def("fork", &PagedKVCache::fork, "sequence"_a, "The id of a copy that shares its pages.")
-      .def("truncate", &PagedKVCache::truncate, "sequence"_a, "length"_a)
-      .def("release", &PagedKVCache::release, "sequence"_a)
+      .def(
+          "fork", [](PagedKVCache& cache, Integer sequence) { return cache.fork(sequence); },
+          "sequence"_a, "The id of a copy that shares its pages.")
+      .def(
+          "truncate",
+          [](PagedKVCache& cache, Integer sequence, Integer length) {
+            cache.truncate(sequence, length);
+          },
+          "sequence"_a, "length"_a)
+      .def(
+          "release", [](PagedKVCache& cache, Integer sequence) { cache.release(sequence); },
+          "sequence"_a)
       .def(
           "extend",
           [](PagedKVCache& cache, const IndicesLike& sequences, const IndicesLike& counts) {
             return cache.extend(*sequences, *counts);
           },
           "sequences"_a, "counts"_a, "Makes room for more tokens, and gives that batch.")
-      .def("length", &PagedKVCache::length, "sequence"_a)
+      .def(
+          "length",
+          [](const PagedKVCache& cache, Integer sequence) { return cache.length(sequence); },
+          "sequence"_a)
       .def_prop_ro("free_pages", &PagedKVCache::free_pages);
 }
 

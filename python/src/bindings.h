@@ -2,25 +2,21 @@
 
 #include <jagged/jagged.h>
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/variant.h>
-#include <nanobind/stl/vector.h>
 #include <unistd.h>
 
-#include <exception>
 #include <initializer_list>
 #include <sstream>
 #include <string>
 #include <utility>
 
-#include "arrays.h"
+#include "casters.h"
 #include "devices.h"
 
-// What the files of the binding share: how arguments cross from Python.
+// What the files of the binding share.
 namespace jagged::python {
 
 void bind_types(nb::module_& module);
+void bind_indexing();
 void bind_sizes(nb::module_& module);
 void bind_context(nb::module_& module);
 void bind_views(nb::module_& module);
@@ -30,13 +26,9 @@ void bind_elementwise(nb::module_& module);
 void bind_linear(nb::module_& module);
 void bind_reductions(nb::module_& module);
 void bind_sequences(nb::module_& module);
+void bind_pickling();
 void bind_safetensors(nb::module_& module);
 void bind_tracing(nb::module_& module);
-
-// A SymInt that is neither a plain integer nor a nested int.
-struct SymbolicSize {
-  SymInt size;
-};
 
 template <class T>
 std::string printed(const T& value) {
@@ -47,7 +39,10 @@ std::string printed(const T& value) {
 
 class ReleasedGil {
  public:
-  ReleasedGil() = default;
+  ReleasedGil() {
+    finish_conversions();
+    thread_ = PyEval_SaveThread();
+  }
   ReleasedGil(const ReleasedGil&) = delete;
   ReleasedGil& operator=(const ReleasedGil&) = delete;
   ~ReleasedGil() {
@@ -61,30 +56,15 @@ class ReleasedGil {
   }
 
  private:
-  PyThreadState* thread_ = PyEval_SaveThread();
+  PyThreadState* thread_;
 };
 using WithoutGil = nb::call_guard<ReleasedGil>;
 
-// An argument that became a Tensor while the GIL was held. A caster cannot throw, so it keeps the
-// reason for a failure, and the call throws it.
-template <bool kTakesLists>
-struct Imported {
-  const Tensor& operator*() const {
-    if (error) std::rethrow_exception(error);
-    return tensor;
-  }
-
-  Tensor tensor;
-  std::exception_ptr error;
-};
-using TensorLike = Imported<false>;
-using IndicesLike = Imported<true>;
 using OptionalDevice = std::optional<DeviceLike>;
 using OptionalSize = std::optional<SymInt>;
-using Number = std::variant<int64_t, bool, double>;
 
-inline Scalar scalar(const Number& number) {
-  return std::visit([](auto value) { return Scalar(value); }, number);
+inline std::optional<double> optional_real(const std::optional<Real>& number) {
+  return number ? std::optional(**number) : std::nullopt;
 }
 
 inline std::optional<Tensor> optional_tensor(const std::optional<TensorLike>& array) {
@@ -115,53 +95,3 @@ Enum choose(const char* option, const std::string& name,
 }
 
 }  // namespace jagged::python
-
-namespace nanobind::detail {
-
-template <bool kTakesLists>
-struct type_caster<jagged::python::Imported<kTakesLists>> {
-  NB_TYPE_CASTER(jagged::python::Imported<kTakesLists>,
-                 const_name<kTakesLists>("_TensorLike | collections.abc.Sequence[int]",
-                                         "_TensorLike"))
-
-  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
-    using namespace jagged::python;
-    if (!is_array(source) && !(kTakesLists && PySequence_Check(source.ptr()) != 0)) return false;
-    try {
-      value.tensor = kTakesLists ? import_indices(source) : import_array(source);
-      value.error = nullptr;
-    } catch (...) {
-      value.error = std::current_exception();
-    }
-    return true;
-  }
-};
-
-template <>
-struct type_caster<jagged::SymInt> {
-  NB_TYPE_CASTER(jagged::SymInt, const_name("int | ") + make_caster<jagged::NestedInt>::Name)
-
-  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
-    if (const jagged::NestedInt* nested = nullptr; !source.is_none() && try_cast(source, nested)) {
-      value = *nested;
-      return true;
-    }
-    if (isinstance<jagged::python::SymbolicSize>(source)) {
-      value = inst_ptr<jagged::python::SymbolicSize>(source)->size;
-      return true;
-    }
-    int64_t integer = 0;
-    if (!try_cast(source, integer)) return false;
-    value = integer;
-    return true;
-  }
-
-  static handle from_cpp(const jagged::SymInt& size, rv_policy /*policy*/, cleanup_list* cleanup) {
-    if (size.is_symbolic()) return cast(jagged::python::SymbolicSize{size}).release();
-    return size.is_nested() ? make_caster<jagged::NestedInt>::from_cpp(size.nested_int(),
-                                                                       rv_policy::move, cleanup)
-                            : PyLong_FromLongLong(size.value());
-  }
-};
-
-}  // namespace nanobind::detail

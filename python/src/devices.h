@@ -7,6 +7,9 @@
 #include <optional>
 #include <string>
 
+#include "deferred.h"
+#include "protocols.h"
+
 // Devices and streams as Python spells them: strings and integers.
 namespace jagged::python {
 
@@ -33,16 +36,19 @@ template <>
 struct type_caster<jagged::python::DeviceLike> {
   NB_TYPE_CASTER(jagged::python::DeviceLike, const_name("str | _TorchDevice"))
 
-  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
-    if (!isinstance<str>(source) && !(hasattr(source, "type") && hasattr(source, "index"))) {
+  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+    static const jagged::python::AttributeName type("type"), index("index");
+    if (!isinstance<str>(source) &&
+        !(type.is_defined_for(source) && index.is_defined_for(source))) {
       return false;
     }
-    try {
-      value.name = str(source).c_str();
+    return jagged::python::try_reading(flags, cleanup, [&] {
+      const str text(source);
+      const char* name = text.c_str();
+      if (name == nullptr) throw python_error();
+      value.name = name;
       return true;
-    } catch (...) {
-      return false;
-    }
+    });
   }
 };
 

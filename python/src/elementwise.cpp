@@ -164,19 +164,19 @@ void bind_rotary(nb::module_& m) {
   using Positions = std::optional<std::variant<JaggedTensor, TensorLike>>;
   m.def(
       "rotary_frequencies",
-      [](const SymInt& width, double base, const OptionalDevice& device) {
-        return rotary_frequencies(width, base, or_current(device));
+      [](const SymInt& width, const Real& base, const OptionalDevice& device) {
+        return rotary_frequencies(width, *base, or_current(device));
       },
       "width"_a, "base"_a = 10000.0, "device"_a = nb::none(), WithoutGil(),
       "f32[width / 2]: base^(-2i / width).");
-  def_for_both<const TensorLike&, const std::string&, const Positions&, double>(
+  def_for_both<const TensorLike&, const std::string&, const Positions&, const Real&>(
       m, "rotary_embedding",
       [](const auto& x, const TensorLike& frequencies, const std::string& pairing,
-         const Positions& positions, double scale) {
+         const Positions& positions, const Real& scale) {
         RotaryOptions options{
             .pairing = choose<Pairing>(
                 "pairing", pairing, {{"halves", Pairing::halves}, {"adjacent", Pairing::adjacent}}),
-            .scale = scale};
+            .scale = *scale};
         if (positions && positions->index() == 0) options.positions = std::get<0>(*positions);
         if (positions && positions->index() == 1) options.positions = *std::get<1>(*positions);
         return rotary_embedding(x, *frequencies, options);

@@ -7,7 +7,7 @@ namespace jagged::python {
 // A number whose kind decides a result's dtype, so that no bool or integer may pass as a float.
 struct ExactNumber {
   // Absent for an integer of more than 64 bits.
-  std::optional<Number> number;
+  std::optional<std::variant<int64_t, bool, double>> number;
   // In place of the number, so that a trace need not pin it.
   OptionalSize size;
 };
@@ -18,19 +18,21 @@ template <>
 struct nanobind::detail::type_caster<jagged::python::ExactNumber> {
   NB_TYPE_CASTER(jagged::python::ExactNumber, const_name("float"))
 
-  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+    return jagged::python::try_reading(flags, cleanup, [&] { return read(source); });
+  }
+
+  bool read(handle source) {
     if (jagged::python::is_array(source) || isinstance<jagged::JaggedTensor>(source)) return false;
     value.size.reset();
     if (isinstance<jagged::python::SymbolicSize>(source)) {
       value.size = inst_ptr<jagged::python::SymbolicSize>(source)->size;
-    } else if (isinstance<bool_>(source) ||
-               std::string_view(Py_TYPE(source.ptr())->tp_name) == "numpy.bool") {
+    } else if (jagged::python::is_bool(source)) {
       value.number = PyObject_IsTrue(source.ptr()) == 1;
-    } else if (int64_t integer = 0; PyIndex_Check(source.ptr()) != 0) {
-      value.number.reset();
-      if (try_cast(source, integer)) value.number = integer;
-    } else if (double real = 0; try_cast(source, real)) {
-      value.number = real;
+    } else if (PyIndex_Check(source.ptr()) != 0) {
+      value.number = jagged::python::as_integer(source);
+    } else if (jagged::python::is_number(source)) {
+      value.number = jagged::python::import_real(source);
     } else {
       return false;
     }

@@ -13,6 +13,7 @@ NB_MODULE(_core, module) {
   const nb::exception<jagged::TraceError> trace_error(module, "TraceError", error);
 
   bind_types(module);
+  bind_indexing();
   bind_sizes(module);
   bind_context(module);
   bind_views(module);
@@ -22,6 +23,7 @@ NB_MODULE(_core, module) {
   bind_linear(module);
   bind_reductions(module);
   bind_sequences(module);
+  bind_pickling();
   bind_safetensors(module);
   bind_tracing(module);
 }

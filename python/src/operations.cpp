@@ -35,8 +35,8 @@ void bind_factories(nb::module_& m) {
       "A tensor of ones.");
   m.def(
       "full",
-      [](const Shape& sizes, const Number& value, DType dtype, const OptionalDevice& device) {
-        return full(sizes, scalar(value), dtype, or_current(device));
+      [](const Shape& sizes, const ScalarLike& value, DType dtype, const OptionalDevice& device) {
+        return full(sizes, *value, dtype, or_current(device));
       },
       "sizes"_a, "value"_a, "dtype"_a = DType::float32, "device"_a = nb::none(), WithoutGil(),
       "A tensor of one value.");
@@ -62,10 +62,10 @@ void bind_likes(nb::module_& m) {
   def_for_both<Like>(
       m, "ones_like", [](const auto& x, Like dtype) { return ones_like(x, dtype); },
       "dtype"_a = nb::none(), "Ones in x's shape.");
-  def_for_both<const Number&, Like>(
+  def_for_both<const ScalarLike&, Like>(
       m, "full_like",
-      [](const auto& x, const Number& value, Like dtype) {
-        return full_like(x, scalar(value), dtype);
+      [](const auto& x, const ScalarLike& value, Like dtype) {
+        return full_like(x, *value, dtype);
       },
       "value"_a, "dtype"_a = nb::none(), "One value in x's shape.");
 }
@@ -94,9 +94,9 @@ void bind_copies(nb::module_& m) {
 void bind_padding(nb::module_& m) {
   m.def(
       "to_padded",
-      [](const JaggedTensor& x, const Number& pad_value, const OptionalSize& length,
+      [](const JaggedTensor& x, const ScalarLike& pad_value, const OptionalSize& length,
          const std::string& side, bool truncate) {
-        return to_padded(x, {scalar(pad_value), length, side_named(side), truncate});
+        return to_padded(x, {*pad_value, length, side_named(side), truncate});
       },
       "x"_a, nb::kw_only(), "pad_value"_a = 0, "length"_a = nb::none(), "side"_a = "right",
       "truncate"_a = false, WithoutGil(), "Copies [B, j, ...] to [B, length, ...].");

@@ -7,7 +7,16 @@ namespace {
 
 using namespace nb::literals;
 using OptionalTensor = std::optional<TensorLike>;
-using OptionalDim = std::optional<int64_t>;
+// Read in the call, so that a second operand in its place gets an answer.
+using ReducedDim = nb::typed<nb::handle, std::optional<Dim>>;
+
+std::optional<int64_t> reduced_dim(const std::string& name, nb::handle dim) {
+  if (dim.is_none()) return {};
+  if (const std::optional<int64_t> number = as_dim(dim)) return number;
+  std::string message = name + ": dim must be a 64-bit int, not " + nb::inst_name(dim).c_str();
+  if (name == "max" || name == "min") message += "; to compare two operands, use " + name + "imum";
+  throw nb::type_error(message.c_str());
+}
 
 // `reduce` stands for all the overloads of one reduction; `dim` picks among them.
 template <class Reduce>
@@ -17,8 +26,10 @@ void def_reduction(nb::module_& m, const char* name, Reduce reduce, const char* 
   };
   m.def(
       name,
-      [=](const JaggedTensor& x, OptionalDim dim,
+      [=](const JaggedTensor& x, ReducedDim given,
           bool keepdim) -> std::variant<Tensor, JaggedTensor> {
+        const std::optional<int64_t> dim = reduced_dim(name, given);
+        const ReleasedGil released;
         if (!dim) return of_all(x, keepdim);
         const ReduceOptions options{keepdim};
         if (*dim == x.ragged_dim() || *dim == x.ragged_dim() - x.dim()) {
@@ -26,41 +37,43 @@ void def_reduction(nb::module_& m, const char* name, Reduce reduce, const char* 
         }
         return reduce(x, *dim, options);
       },
-      "x"_a, "dim"_a = nb::none(), nb::kw_only(), "keepdim"_a = false, WithoutGil(), doc);
+      "x"_a, "dim"_a = nb::none(), nb::kw_only(), "keepdim"_a = false, doc);
   m.def(
       name,
-      [=](const TensorLike& x, OptionalDim dim, bool keepdim) {
+      [=](const TensorLike& x, ReducedDim given, bool keepdim) {
+        const std::optional<int64_t> dim = reduced_dim(name, given);
+        const ReleasedGil released;
         return dim ? reduce(*x, *dim, ReduceOptions{keepdim}) : of_all(*x, keepdim);
       },
-      "x"_a, "dim"_a = nb::none(), nb::kw_only(), "keepdim"_a = false, WithoutGil(), doc);
+      "x"_a, "dim"_a = nb::none(), nb::kw_only(), "keepdim"_a = false, doc);
 }
 
 void bind_normalization(nb::module_& m) {
-  def_for_both<const OptionalTensor&, const OptionalTensor&, double>(
+  def_for_both<const OptionalTensor&, const OptionalTensor&, const Real&>(
       m, "layer_norm",
-      [](const auto& x, const OptionalTensor& weight, const OptionalTensor& bias, double eps) {
-        return layer_norm(x, optional_tensor(weight), optional_tensor(bias), {eps});
+      [](const auto& x, const OptionalTensor& weight, const OptionalTensor& bias, const Real& eps) {
+        return layer_norm(x, optional_tensor(weight), optional_tensor(bias), {*eps});
       },
       "weight"_a = nb::none(), "bias"_a = nb::none(), nb::kw_only(), "eps"_a = NormOptions().eps,
       "(x - mean) / sqrt(variance + eps) * weight + bias, over the last dimension.");
-  def_for_both<const OptionalTensor&, double>(
+  def_for_both<const OptionalTensor&, const Real&>(
       m, "rms_norm",
-      [](const auto& x, const OptionalTensor& weight, double eps) {
-        return rms_norm(x, optional_tensor(weight), {eps});
+      [](const auto& x, const OptionalTensor& weight, const Real& eps) {
+        return rms_norm(x, optional_tensor(weight), {*eps});
       },
       "weight"_a = nb::none(), nb::kw_only(), "eps"_a = NormOptions().eps,
       "x / sqrt(mean(x * x) + eps) * weight, over the last dimension.");
-  def_for_both<int64_t, double>(
+  def_for_both<Dim, const Real&>(
       m, "normalize",
-      [](const auto& x, int64_t dim, double eps) {
-        return normalize(x, {dim, eps});
+      [](const auto& x, Dim dim, const Real& eps) {
+        return normalize(x, {dim, *eps});
       },
-      nb::kw_only(), "dim"_a = NormalizeOptions().dim, "eps"_a = NormalizeOptions().eps,
+      nb::kw_only(), "dim"_a = int64_t{NormalizeOptions().dim}, "eps"_a = NormalizeOptions().eps,
       "x divided by its L2 norm, or by eps if that is larger.");
-  def_for_both<int64_t>(
+  def_for_both<Dim>(
       m, "softmax", [](const auto&... a) { return softmax(a...); }, "dim"_a,
       "exp(x) / sum(exp(x)), along a feature dimension or the ragged one.");
-  def_for_both<int64_t>(
+  def_for_both<Dim>(
       m, "log_softmax", [](const auto&... a) { return log_softmax(a...); }, "dim"_a,
       "The logarithm of softmax, without its underflow.");
 }
@@ -71,10 +84,10 @@ void def_loss(nb::module_& m, const char* name, Loss loss, const char* doc) {
     m.def(name, function, "logits"_a, "labels"_a, nb::kw_only(),
           "ignore_index"_a = CrossEntropyOptions().ignore_index, WithoutGil(), doc);
   };
-  def([=](const JaggedTensor& logits, const JaggedTensor& labels, int64_t ignored) {
+  def([=](const JaggedTensor& logits, const JaggedTensor& labels, Integer ignored) {
     return loss(logits, labels, CrossEntropyOptions{ignored});
   });
-  def([=](const TensorLike& logits, const TensorLike& labels, int64_t ignored) {
+  def([=](const TensorLike& logits, const TensorLike& labels, Integer ignored) {
     return loss(*logits, *labels, CrossEntropyOptions{ignored});
   });
 }
@@ -95,21 +108,23 @@ void bind_reductions(nb::module_& m) {
   def_reduction(
       m, "mean", [](const auto&... a) { return mean(a...); }, "The mean; NaN of nothing.");
   def_reduction(
-      m, "max", [](const auto&... a) { return max(a...); }, "The maximum; -inf of nothing.");
+      m, "max", [](const auto&... a) { return max(a...); },
+      "The maximum, without its index; -inf of nothing.");
   def_reduction(
-      m, "min", [](const auto&... a) { return min(a...); }, "The minimum; inf of nothing.");
+      m, "min", [](const auto&... a) { return min(a...); },
+      "The minimum, without its index; inf of nothing.");
   def_reduction(
       m, "argmax", [](const auto&... a) { return argmax(a...); },
       "The index of the first maximum; -1 of nothing.");
   def_reduction(
       m, "argmin", [](const auto&... a) { return argmin(a...); },
       "The index of the first minimum; -1 of nothing.");
-  def_for_both<int64_t>(
+  def_for_both<Dim>(
       m, "cumsum", [](const auto&... a) { return cumsum(a...); }, "dim"_a,
       "Running sums along a feature dimension or the ragged one.");
-  def_for_both<const SymInt&, int64_t, bool>(
+  def_for_both<const SymInt&, Dim, bool>(
       m, "topk",
-      [](const auto& x, const SymInt& k, int64_t dim, bool largest) {
+      [](const auto& x, const SymInt& k, Dim dim, bool largest) {
         const auto top = topk(x, k, dim, {largest});
         return std::pair(top.values, top.indices);
       },

@@ -34,7 +34,8 @@ NamedTensor named_tensor(nb::handle key, nb::handle value) {
 }
 
 nb::dict dict_of(nb::handle mapping, const char* what) {
-  if (!nb::hasattr(mapping, "keys")) {
+  static const AttributeName keys("keys");
+  if (!keys.is_defined_for(mapping)) {
     throw InvalidArgument(std::string("save_safetensors: ") + what + " must be a mapping, not a " +
                           nb::inst_name(mapping).c_str());
   }
@@ -44,6 +45,7 @@ nb::dict dict_of(nb::handle mapping, const char* what) {
 }
 
 void save(const std::filesystem::path& path, nb::handle tensors, nb::handle metadata) {
+  const DetachingScope detaching;
   std::vector<NamedTensor> named;
   for (const auto [key, value] : dict_of(tensors, "tensors")) {
     named.push_back(named_tensor(key, value));

@@ -76,7 +76,7 @@ void bind_ranges(nb::module_& m) {
 void def_end_token(nb::module_& m, const char* name,
                    Tensor (*take)(const JaggedTensor&, const EndTokenOptions&)) {
   m.def(
-      name, [take](const JaggedTensor& x, const Number& fill) { return take(x, {scalar(fill)}); },
+      name, [take](const JaggedTensor& x, const ScalarLike& fill) { return take(x, {*fill}); },
       "x"_a, nb::kw_only(), "fill"_a = 0, WithoutGil(),
       "One token of each sequence, or fill for an empty one: [B, j, ...] gives [B, ...].");
 }
@@ -87,35 +87,35 @@ void def_add_token(nb::module_& m, const char* name, Add add) {
       name, [add](const JaggedTensor& x, const TensorLike& token) { return add(x, *token); }, "x"_a,
       "token"_a, WithoutGil(), "Adds one token to each sequence. It broadcasts to [B, ...].");
   m.def(
-      name, [add](const JaggedTensor& x, const Number& token) { return add(x, scalar(token)); },
-      "x"_a, "token"_a, WithoutGil());
+      name, [add](const JaggedTensor& x, const ScalarLike& token) { return add(x, *token); }, "x"_a,
+      "token"_a, WithoutGil());
 }
 
 void bind_batching(nb::module_& m) {
   m.def(
       "index_select",
-      [](const JaggedTensor& x, int64_t dim, const IndicesLike& indices,
+      [](const JaggedTensor& x, Dim dim, const IndicesLike& indices,
          const OptionalSize& token_bound) { return index_select(x, dim, *indices, {token_bound}); },
       "x"_a, "dim"_a, "indices"_a, nb::kw_only(), "token_bound"_a = nb::none(), WithoutGil(),
       "Copies the given indices of dim; along dimension 0, sequences.");
   m.def(
       "index_select",
-      [](const TensorLike& x, int64_t dim, const IndicesLike& indices) {
+      [](const TensorLike& x, Dim dim, const IndicesLike& indices) {
         return index_select(*x, dim, *indices);
       },
       "x"_a, "dim"_a, "indices"_a, WithoutGil());
   m.def(
       "index_add",
-      [](const TensorLike& x, int64_t dim, const IndicesLike& indices, const TensorLike& source) {
+      [](const TensorLike& x, Dim dim, const IndicesLike& indices, const TensorLike& source) {
         return index_add(*x, dim, *indices, *source);
       },
       "x"_a, "dim"_a, "indices"_a, "source"_a, WithoutGil(),
       "A copy of x to whose index indices[i] of dim is added the source's index i.");
-  m.def("cat", nb::overload_cast<const std::vector<JaggedTensor>&, int64_t>(&cat), "parts"_a,
+  m.def("cat", nb::overload_cast<const std::vector<JaggedTensor>&, Dim>(&cat), "parts"_a,
         "dim"_a = 0, WithoutGil(), "Joins batches, each of their sequences, or their features.");
   m.def(
       "cat",
-      [](const std::vector<TensorLike>& arrays, int64_t dim) {
+      [](const std::vector<TensorLike>& arrays, Dim dim) {
         std::vector<Tensor> parts;
         parts.reserve(arrays.size());
         for (const TensorLike& array : arrays) parts.push_back(*array);

@@ -16,7 +16,7 @@ nb::object to_numpy(const Tensor& tensor) {
   if (tensor.dtype() == DType::bfloat16) {
     throw InvalidArgument("numpy: NumPy has no bfloat16; convert with to() first");
   }
-  return nb::module_::import_("numpy").attr("from_dlpack")(nb::cast(tensor, nb::rv_policy::copy));
+  return export_numpy(tensor);
 }
 
 // In any dtype and from any device.
@@ -49,8 +49,8 @@ std::string device_of(const T& x) {
   return printed(x.device());
 }
 
-// Copies, since PyTorch would let its users write through a read-only view into the Ragged. A trace
-// must know where a list came from, and copies it only if it is returned.
+// Copies, which the caller may write to. A trace must know where a list came from, and copies it
+// only if it is returned.
 template <class Batch>
 void def_lengths(nb::class_<Batch>& type) {
   const auto own = [](const Tensor& list) { return is_tracing() ? list : clone(list); };
@@ -66,7 +66,7 @@ void def_lengths(nb::class_<Batch>& type) {
 }
 
 template <class AnyTensor>
-void def_shape_and_indexing(nb::class_<AnyTensor>& type) {
+void def_shape_and_elements(nb::class_<AnyTensor>& type) {
   using Sizes = nb::typed<nb::tuple, SymInt, nb::ellipsis>;
   type.def_prop_ro("dtype", &AnyTensor::dtype)
       .def_prop_ro("device", &device_of<AnyTensor>)
@@ -83,35 +83,17 @@ void def_shape_and_indexing(nb::class_<AnyTensor>& type) {
       .def("__int__", [](const AnyTensor& x) { return nb::int_(item(x)); })
       .def("__float__", [](const AnyTensor& x) { return nb::float_(item(x)); })
       .def("__len__", [](const AnyTensor& x) { return x.size(0).value(); })
-      .def("__iter__",
-           [](nb::handle_t<AnyTensor> x) {
-             const nb::module_ builtins = nb::module_::import_("builtins");
-             return nb::typed<nb::iterator, Tensor>(nb::iter(
-                 builtins.attr("map")(x.attr("__getitem__"), builtins.attr("range")(nb::len(x)))));
-           })
-      .def("__getitem__",
-           [](const AnyTensor& x, const SymInt& index) {
-             try {
-               return x[index];
-             } catch (const InvalidArgument& error) {
-               throw nb::index_error(error.what());
-             }
-           })
-      .def(
-          "__getitem__",
-          [](const AnyTensor& x, const nb::slice& range) {
-            const auto part = [&](const char* name) {
-              return nb::cast<OptionalSize>(range.attr(name));
-            };
-            return slice(x, 0, part("start").value_or(0), part("stop"), part("step").value_or(1));
-          },
-          nb::sig("def __getitem__(self, range: _Slice, /) -> typing.Self"));
+      .def("__iter__", [](nb::handle_t<AnyTensor> x) {
+        const nb::module_ builtins = nb::module_::import_("builtins");
+        return nb::typed<nb::iterator, Tensor>(nb::iter(
+            builtins.attr("map")(x.attr("__getitem__"), builtins.attr("range")(nb::len(x)))));
+      });
 }
 
 void bind_tensor(nb::module_& module) {
   nb::class_<Tensor> type(module, "Tensor",
                           "A dense strided view. Tensor(array) shares the array's memory.");
-  def_shape_and_indexing(type);
+  def_shape_and_elements(type);
   type.def(
           "__init__", [](Tensor* self, const TensorLike& array) { new (self) Tensor(*array); },
           "array"_a)
@@ -171,11 +153,12 @@ void bind_jagged_tensor(nb::module_& module) {
   nb::class_<JaggedTensor> type(module, "JaggedTensor",
                                 "A batch [B, j, ...] over values [tokens, ...], which it shares.");
   def_lengths(type);
-  def_shape_and_indexing(type);
+  def_shape_and_elements(type);
   type.def(
           "__init__",
-          [](JaggedTensor* self, const TensorLike& values, const Ragged& ragged,
-             int64_t ragged_dim) { new (self) JaggedTensor(*values, ragged, ragged_dim); },
+          [](JaggedTensor* self, const TensorLike& values, const Ragged& ragged, Dim ragged_dim) {
+            new (self) JaggedTensor(*values, ragged, ragged_dim);
+          },
           "values"_a, "ragged"_a, "ragged_dim"_a = 1)
       .def("values", &JaggedTensor::values)
       .def("ragged", &JaggedTensor::ragged)
@@ -206,6 +189,13 @@ void bind_types(nb::module_& module) {
   bind_tensor(module);
   bind_ragged(module);
   bind_jagged_tensor(module);
+  module.def(
+      "_call_detaching",
+      [](nb::handle function, const nb::tuple& args, const nb::dict& kwargs) {
+        const DetachingScope scope;
+        return function(*args, **kwargs);
+      },
+      nb::sig("def _call_detaching(function: object, args: object, kwargs: object, /) -> object"));
 }
 
 }  // namespace jagged::python

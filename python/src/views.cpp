@@ -13,38 +13,41 @@ void bind_views(nb::module_& m) {
   def_for_both<Sizes>(
       m, "reshape", [](const auto&... a) { return reshape(a...); }, "shape"_a,
       "Like view, but copies where the strides allow no view.");
-  def_for_both<int64_t, int64_t>(
+  def_for_both<Dim, Dim>(
       m, "flatten", [](const auto&... a) { return flatten(a...); }, "start_dim"_a = 0,
       "end_dim"_a = -1, "Merges dense dimensions.");
-  def_for_both<int64_t, Sizes>(
+  def_for_both<Dim, Sizes>(
       m, "unflatten", [](const auto&... a) { return unflatten(a...); }, "dim"_a, "sizes"_a,
       "Splits a dense dimension.");
-  def_for_both<int64_t>(
+  def_for_both<Dim>(
       m, "squeeze", [](const auto&... a) { return squeeze(a...); }, "dim"_a,
       "Removes a dimension of size 1.");
-  def_for_both<int64_t>(
+  def_for_both<Dim>(
       m, "unsqueeze", [](const auto&... a) { return unsqueeze(a...); }, "dim"_a,
       "Inserts a dimension of size 1.");
-  def_for_both<int64_t, int64_t>(
+  def_for_both<Dim, Dim>(
       m, "transpose", [](const auto&... a) { return transpose(a...); }, "dim0"_a, "dim1"_a,
       "Swaps two dimensions.");
-  def_for_both<const std::vector<int64_t>&>(
-      m, "permute", [](const auto&... a) { return permute(a...); }, "dims"_a,
-      "Reorders the dimensions.");
+  def_for_both<const std::vector<Dim>&>(
+      m, "permute",
+      [](const auto& x, const std::vector<Dim>& dims) {
+        return permute(x, {dims.begin(), dims.end()});
+      },
+      "dims"_a, "Reorders the dimensions.");
   def_for_both<Sizes>(
       m, "expand", [](const auto&... a) { return expand(a...); }, "shape"_a,
       "Repeats dimensions of size 1; -1 keeps a size.");
-  def_for_both<int64_t, Size, const std::optional<SymInt>&, Size>(
+  def_for_both<Dim, Size, const std::optional<SymInt>&, Size>(
       m, "slice", [](const auto&... a) { return slice(a...); }, "dim"_a, "start"_a = 0,
       "stop"_a = nb::none(), "step"_a = 1,
       "start:stop:step along dim. Along the ragged dimension it slices each sequence.");
-  def_for_both<int64_t, Size>(
+  def_for_both<Dim, Size>(
       m, "select", [](const auto&... a) { return select(a...); }, "dim"_a, "index"_a,
       "One index of a dense dimension.");
-  def_for_both<Size, int64_t>(
+  def_for_both<Size, Dim>(
       m, "split", [](const auto&... a) { return split(a...); }, "size"_a, "dim"_a = 0,
       "Pieces of one size, the last perhaps smaller.");
-  def_for_both<Sizes, int64_t>(
+  def_for_both<Sizes, Dim>(
       m, "split_with_sizes", [](const auto&... a) { return split_with_sizes(a...); }, "sizes"_a,
       "dim"_a = 0, "Pieces of the given sizes.");
   def_for_both<>(

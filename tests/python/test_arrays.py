@@ -52,6 +52,22 @@ def test_read_only_memory_stays_so():
         jagged.copy_(array, jagged.full([], 1))
 
 
+def test_a_read_only_map_leaves_as_a_copy(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros(3, np.float32))
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
+    x = Tensor(mapped)
+    for take in (torch.from_dlpack, torch.as_tensor, lambda x: torch.from_dlpack(x.__dlpack__())):
+        for view in (x, x[1:], JaggedTensor(x, Ragged.from_lengths([3])).values()):
+            assert set(take(view).add_(1).tolist()) == {1}
+    assert mapped.tolist() == [0, 0, 0]
+    with pytest.raises(BufferError, match="read-only"):
+        torch.from_dlpack(x, copy=False)
+    # NumPy respects the flag.
+    for shared in (x.numpy(), np.asarray(x)):
+        assert np.shares_memory(shared, mapped)
+        assert not shared.flags.writeable
+
+
 def test_offsets_cannot_be_changed_through_pytorch():
     ragged = Ragged.from_offsets(torch.tensor([0, 2, 6], dtype=torch.int32))
     torch.from_dlpack(ragged.offsets())[1] = 100
@@ -63,6 +79,7 @@ def test_offsets_cannot_be_changed_through_pytorch():
     [
         (lambda: Tensor(np.zeros(2)), "float64"),
         (lambda: Tensor(np.zeros(2, ">f4")), "byte order"),
+        (lambda: Tensor(torch.eye(2).to_sparse()), "dense"),
         (lambda: Tensor(np.zeros(2, np.float32)[::-1]), "negative"),
         (
             lambda: Tensor(torch.nested.nested_tensor([torch.zeros(1)], layout=torch.jagged)),

@@ -82,7 +82,9 @@ def test_memory_is_shared_both_ways(dtype):
 
 def test_empty_tensors_and_parameters_are_shared():
     assert torch.from_dlpack(jagged.clone(torch.zeros(0, 2, device="cuda"))).shape == (0, 2)
-    assert Tensor(torch.ones(1, device="cuda", requires_grad=True)).tolist() == [1]
+    parameter = torch.ones(1, device="cuda", requires_grad=True)
+    with torch.no_grad():
+        assert Tensor(parameter).tolist() == [1]
 
 
 def test_numpy_needs_a_move():

@@ -1,0 +1,178 @@
+#pragma once
+
+#include <jagged/jagged.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "arrays.h"
+#include "deferred.h"
+#include "numbers.h"
+
+// How arguments cross from Python. Take these types in place of int64_t and double: nanobind's own
+// casters make a number of any bool or tensor.
+namespace jagged::python {
+
+// A SymInt that is neither a plain integer nor a nested int.
+struct SymbolicSize {
+  SymInt size;
+};
+
+struct Integer {
+  operator int64_t() const { return value; }
+
+  int64_t value = 0;
+};
+
+using TensorLike = Deferred<Tensor, import_array>;
+using IndicesLike = Deferred<Tensor, import_indices>;
+using Real = Deferred<double, import_real>;
+using ScalarLike = Deferred<Scalar, import_scalar>;
+
+}  // namespace jagged::python
+
+namespace nanobind::detail {
+
+template <>
+struct type_caster<jagged::python::TensorLike> {
+  NB_TYPE_CASTER(jagged::python::TensorLike, const_name("_TensorLike"))
+
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (!jagged::python::is_array(source)) return false;
+    const jagged::Tensor* own = nullptr;
+    value = try_cast(source, own) ? Value(*own) : Value(source);
+    return true;
+  }
+};
+
+template <>
+struct type_caster<jagged::python::IndicesLike> {
+  NB_TYPE_CASTER(jagged::python::IndicesLike,
+                 const_name("_TensorLike | collections.abc.Sequence[int]"))
+
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (!jagged::python::is_array(source) && PySequence_Check(source.ptr()) == 0) return false;
+    value = Value(source);
+    return true;
+  }
+};
+
+template <class Number>
+struct number_caster {
+  NB_TYPE_CASTER(Number, const_name("float"))
+
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (!jagged::python::is_number(source)) return false;
+    value =
+        PyFloat_CheckExact(source.ptr()) ? Value(PyFloat_AS_DOUBLE(source.ptr())) : Value(source);
+    return true;
+  }
+};
+template <>
+struct type_caster<jagged::python::Real> : number_caster<jagged::python::Real> {};
+template <>
+struct type_caster<jagged::python::ScalarLike> : number_caster<jagged::python::ScalarLike> {};
+
+template <class Wrapped, auto kRead>
+struct integer_caster {
+  NB_TYPE_CASTER(Wrapped, const_name("int"))
+
+  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+    // What an interrupted read leaves, and no function takes.
+    value = Value{std::numeric_limits<int64_t>::min()};
+    return jagged::python::try_reading(flags, cleanup, [&] {
+      const std::optional<int64_t> integer = kRead(source);
+      if (integer) value = Value{*integer};
+      return integer.has_value();
+    });
+  }
+};
+template <>
+struct type_caster<jagged::Dim> : integer_caster<jagged::Dim, jagged::python::as_dim> {};
+template <>
+struct type_caster<jagged::python::Integer>
+    : integer_caster<jagged::python::Integer, jagged::python::as_integer> {};
+
+template <>
+struct type_caster<jagged::SymInt> {
+  NB_TYPE_CASTER(jagged::SymInt, const_name("int | ") + make_caster<jagged::NestedInt>::Name)
+
+  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+    if (const jagged::NestedInt* nested = nullptr; !source.is_none() && try_cast(source, nested)) {
+      value = *nested;
+      return true;
+    }
+    if (isinstance<jagged::python::SymbolicSize>(source)) {
+      value = inst_ptr<jagged::python::SymbolicSize>(source)->size;
+      return true;
+    }
+    // Only for nb::cast, so that `size + True` in a trace is as in Python.
+    if ((flags & cast_flags::manual) != 0 && PyBool_Check(source.ptr())) {
+      value = source.is(Py_True) ? 1 : 0;
+      return true;
+    }
+    make_caster<jagged::python::Integer> integer;
+    if (!integer.from_python(source, flags, cleanup)) return false;
+    value = integer.value.value;
+    return true;
+  }
+
+  static handle from_cpp(const jagged::SymInt& size, rv_policy /*policy*/, cleanup_list* cleanup) {
+    if (size.is_symbolic()) return cast(jagged::python::SymbolicSize{size}).release();
+    return size.is_nested() ? make_caster<jagged::NestedInt>::from_cpp(size.nested_int(),
+                                                                       rv_policy::move, cleanup)
+                            : PyLong_FromLongLong(size.value());
+  }
+};
+
+// With no conversion from an int, or to(x, 1) would cast to float16 where a GPU was meant.
+template <>
+struct type_caster<jagged::DType> {
+  NB_TYPE_CASTER(jagged::DType, const_name<jagged::DType>())
+
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* cleanup) noexcept {
+    int64_t number = 0;
+    if (!NB_CALL(enum_from_python)(NB_CTX_C(cleanup), &typeid(Value), source.ptr(), &number, 0)) {
+      return false;
+    }
+    value = static_cast<Value>(number);
+    return true;
+  }
+
+  static handle from_cpp(Value dtype, rv_policy /*policy*/, cleanup_list* cleanup) noexcept {
+    return NB_CALL(enum_from_cpp)(NB_CTX_C(cleanup), &typeid(Value), static_cast<int64_t>(dtype));
+  }
+};
+
+// A sequence that is written in Python, such as a dataset, may be interrupted while it is read.
+template <class Entry>
+struct sequence_caster : list_caster<std::vector<Entry>, Entry> {
+  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+    if (PySequence_Check(source.ptr()) == 0 || isinstance<str>(source) ||
+        isinstance<bytes>(source)) {
+      return false;
+    }
+    return jagged::python::try_reading(flags, cleanup, [&] {
+      const object entries = steal(PySequence_Fast(source.ptr(), "not a sequence"));
+      if (!entries) throw python_error();
+      return list_caster<std::vector<Entry>, Entry>::from_python(entries, flags, cleanup);
+    });
+  }
+};
+template <>
+struct type_caster<std::vector<jagged::python::TensorLike>>
+    : sequence_caster<jagged::python::TensorLike> {};
+template <>
+struct type_caster<std::vector<jagged::JaggedTensor>> : sequence_caster<jagged::JaggedTensor> {};
+template <>
+struct type_caster<std::vector<jagged::Dim>> : sequence_caster<jagged::Dim> {};
+template <>
+struct type_caster<jagged::Shape> : sequence_caster<jagged::SymInt> {};
+
+}  // namespace nanobind::detail
