@@ -79,8 +79,11 @@ bool requires_grad(nb::handle object) {
   return is_torch_tensor(object) && object.attr("requires_grad").is(Py_True);
 }
 
-// Deals with what DLPack cannot say of a PyTorch tensor.
+// Deals with what DLPack cannot say of an array.
 nb::object exportable(nb::handle object) {
+  if (static const AttributeName mask("harden_mask"); mask.is_defined_for(object)) {
+    throw InvalidArgument("DLPack would lose this array's mask; call filled() first");
+  }
   if (!is_torch_tensor(object)) return nb::borrow(object);
   if (object.attr("is_nested").is(Py_True)) {
     throw InvalidArgument("a torch.nested tensor is not a dense array; use from_torch_nested");

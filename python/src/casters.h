@@ -104,13 +104,16 @@ struct type_caster<jagged::SymInt> {
   NB_TYPE_CASTER(jagged::SymInt, const_name("int | ") + make_caster<jagged::NestedInt>::Name)
 
   bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
-    if (const jagged::NestedInt* nested = nullptr; !source.is_none() && try_cast(source, nested)) {
-      value = *nested;
-      return true;
-    }
-    if (isinstance<jagged::python::SymbolicSize>(source)) {
-      value = inst_ptr<jagged::python::SymbolicSize>(source)->size;
-      return true;
+    if (!PyLong_Check(source.ptr())) {
+      if (const jagged::NestedInt* nested = nullptr;
+          !source.is_none() && try_cast(source, nested)) {
+        value = *nested;
+        return true;
+      }
+      if (isinstance<jagged::python::SymbolicSize>(source)) {
+        value = inst_ptr<jagged::python::SymbolicSize>(source)->size;
+        return true;
+      }
     }
     // Only for nb::cast, so that `size + True` in a trace is as in Python.
     if ((flags & cast_flags::manual) != 0 && PyBool_Check(source.ptr())) {

@@ -86,6 +86,7 @@ def test_offsets_cannot_be_changed_through_pytorch():
             "from_torch_nested",
         ),
         (lambda: Tensor(torch.tensor([1 + 2j]).conj().imag), "resolve_neg"),
+        (lambda: Tensor(np.ma.array([1, 2], mask=[True, False])), "filled"),
         (lambda: Ragged.from_offsets([0, 2.5]), "entry 1 of the list is 2.5"),
         (lambda: Ragged.from_offsets(torch.zeros(2)), r"not f32\[2\]"),
         (lambda: jagged.zeros([1], jagged.DType.bfloat16).numpy(), "no bfloat16"),
