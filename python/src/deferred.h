@@ -31,6 +31,7 @@ void defer_interrupt(nb::python_error interrupt, nb::detail::cleanup_list* clean
 // For a caster that must run Python code to know whether it takes the argument. After Ctrl-C it
 // says yes, with a value that is never used: a no would end in another overload, or a TypeError.
 template <class Read>
+// NOLINTNEXTLINE(bugprone-exception-escape): only if there is no memory for a few bytes.
 bool try_reading(uint32_t flags, nb::detail::cleanup_list* cleanup, const Read& read) noexcept {
   try {
     return read();

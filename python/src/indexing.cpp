@@ -10,7 +10,7 @@ using Selection = std::variant<nb::typed<nb::list, Integer>, TensorLike>;
 Tensor import_selection(const Selection& selection) {
   if (const auto* array = std::get_if<TensorLike>(&selection)) return **array;
   const nb::list& list = std::get<0>(selection);
-  if (list.size() == 0 || !is_bool(list[0])) return import_indices(list);
+  if (list.empty() || !is_bool(list[0])) return import_indices(list);
   return import_mask(list);
 }
 

@@ -51,8 +51,7 @@ RaggedState state_of(const Ragged& x) {
 Ragged restored(const RaggedState& state) {
   const ReleasedGil released;
   const auto& [offsets, lengths, name] = state;
-  const Ragged host =
-      offsets ? Ragged::from_offsets(*offsets, lengths) : Ragged::from_lengths(lengths);
+  Ragged host = offsets ? Ragged::from_offsets(*offsets, lengths) : Ragged::from_lengths(lengths);
   const Device device = *DeviceLike{name};
   if (!device.is_cuda()) return host;
   const RaggedOptions known{.max_seqlen = host.max_seqlen()};
