@@ -48,6 +48,10 @@ class TraceCache {
   explicit TraceCache(const CompileOptions& options);
 
   Returned run(const Traceable& function) const;
+  // For a binding, before a call: it has seen the function's state change, or its tensors have
+  // version sources.
+  void forget(std::string reason) const;
+  void poll_versions() const;
   ProgramStats stats() const;
   std::vector<Trace> traces() const;
 
@@ -92,8 +96,9 @@ template <class Result, class... Arguments>
 Program(std::function<Result(Arguments...)>, const CompileOptions&)
     -> Program<Result(Arguments...)>;
 
-// What the function captures is constant: a program may not see later changes to it. For a function
-// with `auto` parameters, name the signature instead: Program<Tensor(Tensor)>(function).
+// The program is traced again when a tensor that the function captured changes. Other captured
+// values are fixed. For a function with `auto` parameters, name the signature instead:
+// Program<Tensor(Tensor)>(function).
 template <class Function>
 auto compile(Function function, const CompileOptions& options = {}) {
   return Program(std::function(std::move(function)), options);

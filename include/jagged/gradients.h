@@ -12,7 +12,8 @@ namespace jagged {
 Tensor stop_gradient(const Tensor& x);
 JaggedTensor stop_gradient(const JaggedTensor& x);
 
-// The way back through one call. It may be taken many times, while the arguments are unchanged.
+// The way back through one call. It may be taken many times, and throws if a tensor that it needs
+// has been written to.
 template <class Result, class... Arguments>
 class Pullback {
  public:

@@ -33,6 +33,9 @@ struct OperationDefinition {
   // operations, or leaves it absent for zero. It is traced, and so reads no data.
   std::function<Values(const Values& inputs, const Values& results, const Values& cotangents)>
       gradient = {};
+  // Your word that each sequence's results, or each row's for a dense [B, ...], depend on it alone.
+  // Only then may a CUDA graph give the operation a batch that is padded to its capacity.
+  bool batch_invariant = false;
 };
 
 // An operation of your own. It runs at once, or is recorded in a trace, as the library's are.

@@ -13,7 +13,8 @@ CudaStream current_stream(Device device);
 
 // Each counts as an operation on the current stream that reads, or writes, x. Call it before your
 // kernel, so that the stream waits for other streams' work on x, and again after it, so that they
-// wait for yours and x's memory is not reused under it. For a CPU tensor they do nothing.
+// wait for yours and x's memory is not reused under it. On any device, record_write also
+// tells the programs that captured x.
 void record_read(const Tensor& x);
 void record_write(const Tensor& x);
 

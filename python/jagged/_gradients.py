@@ -1,19 +1,19 @@
 """vjp and value_and_grad, called as in JAX."""
 
 import functools
-import weakref
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 from jagged import _core
 from jagged._core import DType, InvalidArgument, JaggedTensor, ProgramStats, Tensor, Trace
-from jagged._tracing import Program, _Call
+from jagged._state import Traced
+from jagged._tracing import Program, _attached_to, _Call, _OutputTree, _Traces
 from jagged._tree import count_leaves, leaves_like, put_gradients_together, put_together
 
 Function = Callable[..., Any]
 
 _FLOATS = (DType.float32, DType.float16, DType.bfloat16)
-_CACHES: "weakref.WeakKeyDictionary[Function, _core._TraceCache]" = weakref.WeakKeyDictionary()
 
 
 def _holds_floats(leaf: object) -> bool:
@@ -40,8 +40,9 @@ class _DifferentiatedCall(_Call):
         wanted = [i in chosen for i, x in enumerate(self.model[0]) for _ in range(count_leaves(x))]
         self.differentiation = wanted + [False] * count_leaves(self.model[1]), of_loss
 
-    def run(self, symbolic: list[Any]) -> tuple[list[Any], Any]:
-        leaves, model = super().run(symbolic)
+    def run(self, symbolic: list[Any]) -> tuple[list[Any], _OutputTree]:
+        leaves, tree = super().run(symbolic)
+        model = tree.model
         if self._has_aux and not (isinstance(model, tuple | list) and len(model) == 2):
             raise TypeError(f"{self._name}: with has_aux, the function must return a pair")
         main = model[0] if self._has_aux else model
@@ -52,17 +53,18 @@ class _DifferentiatedCall(_Call):
                 "to return more, give (loss, the rest) and pass has_aux=True"
             )
         self.auxiliary = len(leaves) - count
-        return leaves, model
+        return leaves, tree
 
 
 class Pullback:
-    """The way back through one call. It may be taken again while the arguments are unchanged."""
+    """The way back through one call. It raises if a tensor that it needs has been written to."""
 
     def __init__(
-        self, way_back: _core._WayBack, arguments: object, model: object, leaves: Sequence[Any]
+        self, way_back: _core._WayBack, call: _Call, model: object, leaves: Sequence[Any]
     ) -> None:
         self._way_back = way_back
-        self._arguments = arguments
+        self._arguments = call.model[0]
+        self._operations = call.operations
         self._model = model
         # Not the results themselves, which the caller may want to free.
         self._types = [(x.dtype, x.device) if _holds_floats(x) else None for x in leaves]
@@ -84,29 +86,30 @@ class Pullback:
         return self._way_back.saved()
 
 
-def _cache_of(function: Function) -> _core._TraceCache:
+def _traces_of(function: Function) -> _Traces:
     if isinstance(function, Program):
-        return function._cache
-    try:
-        return _CACHES.get(function) or _CACHES.setdefault(function, Program(function)._cache)
-    except TypeError:  # It takes no weak reference, so its traces would never be freed.
-        return Program(function)._cache
+        return function._traces
+    # Nothing else has a place to keep them.
+    if inspect.ismethod(function) or not isinstance(getattr(function, "__dict__", None), dict):
+        return _Traces()
+    attached = _attached_to(function)
+    return cast(_Traces, attached.get(vjp) or attached.setdefault(vjp, _Traces()))
 
 
 def vjp(function: Function, /, *args: object, has_aux: bool = False) -> tuple[Any, ...]:
     """Gives (result, pullback), or (result, pullback, aux) if the function returns (result, aux).
 
-    The traces last as long as the function, and what it captures is constant, as with compile.
+    The traces last as long as the function, or until what it captures changes, as with compile.
     """
     inner = function._function if isinstance(function, Program) else function
     call = _DifferentiatedCall(inner, (args, {}), range(len(args)), of_loss=False, has_aux=has_aux)
-    leaves, model, way_back = cast(Any, _cache_of(function).run(call))
+    leaves, model, way_back = _traces_of(function).run(call)
     result = cast(Any, put_together(model, iter(leaves)))
-    pullback = Pullback(way_back, call.model[0], model[0] if has_aux else model, leaves)
+    pullback = Pullback(way_back, call, model[0] if has_aux else model, leaves)
     return (result[0], pullback, result[1]) if has_aux else (result, pullback)
 
 
-class ValueAndGrad:
+class ValueAndGrad(Traced):
     """A program that also gives the gradients of its loss."""
 
     def __init__(self, function: Function, argnums: int | Sequence[int], has_aux: bool) -> None:
@@ -114,6 +117,9 @@ class ValueAndGrad:
         self._program = function if isinstance(function, Program) else Program(function)
         self._argnums = argnums
         self._has_aux = has_aux
+
+    def _traced_functions(self) -> Iterable[object]:
+        return [self._program]
 
     def _chosen(self, args: tuple[Any, ...]) -> list[int]:
         chosen = [self._argnums] if isinstance(self._argnums, int) else self._argnums
@@ -133,7 +139,7 @@ class ValueAndGrad:
         call = _DifferentiatedCall(
             self._program._function, (args, kwargs), chosen, of_loss=True, has_aux=self._has_aux
         )
-        leaves, model, way_back = cast(Any, self._program._cache.run(call))
+        leaves, model, way_back = self._program._traces.run(call)
         found = cast(Any, put_gradients_together(call.model[0], iter(way_back.run([]))))
         gradients = tuple(found[i] for i in chosen)
         result = put_together(model, iter(leaves))

@@ -1,24 +1,53 @@
 """trace, examine, compile and operations of your own, for Python functions."""
 
+import copy
 import functools
 import inspect
+import operator
 import os
-from collections.abc import Callable, Sequence
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from jagged import _core
-from jagged._core import DType, Examination, GraphCapacity, ProgramStats, Trace
+from jagged._core import DType, Examination, GraphCapacity, ProgramStats, Trace, TraceError
+from jagged._state import ATTACHED, State, Traced
 from jagged._tree import as_value, put_together, take_apart
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _PACKAGE = os.path.dirname(__file__)
+# The Operations that the trace in progress has used.
+_USED: "ContextVar[list[Operation]]" = ContextVar("operations")
 
 
 def _writable(leaf: object) -> object:
     """PyTorch would write through a read-only view, as of a Ragged's lengths."""
     return _core.clone(leaf) if isinstance(leaf, _core.Tensor) and not leaf.is_writable() else leaf
+
+
+def _contents(argument: object) -> list[object]:
+    """It and all that it holds, in order, with None where each ends."""
+    if isinstance(argument, dict):
+        parts: Iterable[object] = [*argument, *argument.values()]
+    else:
+        parts = argument if isinstance(argument, list | tuple) else ()
+    return [argument, *(x for part in parts for x in _contents(part)), None]
+
+
+class _OutputTree:
+    """What a function returned, with holes for the leaves. It lives as long as its trace."""
+
+    def __init__(self, model: object) -> None:
+        self.model = model
+
+
+# A trace refers to an Operation's functions weakly, since the garbage collector cannot see into it.
+# So whoever can run the trace holds the Operations, in one of these.
+_Operations = weakref.WeakKeyDictionary[_OutputTree, "list[Operation]"]
 
 
 class _Call:
@@ -32,6 +61,7 @@ class _Call:
         self.differentiation: tuple[list[bool], bool] | None = None
         # How many of the last results take no part in it; known after run.
         self.auxiliary = 0
+        self.operations: _Operations | None = None
         self._function = function
         self._given = args, kwargs
         try:
@@ -55,11 +85,33 @@ class _Call:
             take_apart(part, name, [], names)
         return names
 
-    def run(self, symbolic: list[Any]) -> tuple[list[Any], Any]:
+    def submit(self, use: Callable[["_Call"], R]) -> R:
+        if _core.is_tracing():
+            return use(self)
+        token = _USED.set([])
+        try:
+            return use(self)
+        finally:
+            _USED.reset(token)
+
+    def run(self, symbolic: list[Any]) -> tuple[list[Any], _OutputTree]:
         args, kwargs = cast(Any, put_together(self.model, iter(symbolic)))
+        parts = [*args, *kwargs.values()]
+        before = list(map(_contents, parts))
+        result = self._function(*args, **kwargs)
+        for i, (part, old) in enumerate(zip(parts, before, strict=True)):
+            new = _contents(part)
+            if len(new) != len(old) or not all(map(operator.is_, old, new)):
+                raise TraceError(
+                    f"the function changes its argument {[*range(len(args)), *kwargs][i]!r}, a "
+                    f"{type(part).__name__} of which it has only a copy; return the new value, "
+                    "or write into a tensor with copy_"
+                )
         leaves: list[Any] = []
-        model = take_apart(self._function(*args, **kwargs), "the result", leaves, [])
-        return [_writable(leaf) for leaf in leaves], model
+        tree = _OutputTree(take_apart(result, "the result", leaves, []))
+        if self.operations is not None:
+            self.operations[tree] = _USED.get()
+        return [_writable(leaf) for leaf in leaves], tree
 
     def source(self) -> str:
         frame = inspect.currentframe()
@@ -72,15 +124,61 @@ class _Call:
 
 def trace(function: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Trace:
     """Records the function on arguments shaped like these, and runs nothing."""
-    return _core._trace(_Call(function, args, kwargs))
+    return _Call(function, args, kwargs).submit(_core._trace)
 
 
 def examine(function: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Examination:
     """As trace, but it carries on past each obstacle, and estimates the cost."""
-    return _core._examine(_Call(function, args, kwargs))
+    return _Call(function, args, kwargs).submit(_core._examine)
 
 
-class Program(Generic[P, R]):
+class _Traces:
+    """One function's traces, which are dropped when the state that it reads has changed."""
+
+    def __init__(self, max_traces: int = 16, graph: GraphCapacity | None = None) -> None:
+        self.cache = _core._TraceCache(max_traces, graph)
+        self.operations = _Operations()
+        self._state: State | None = None
+
+    def run(self, call: _Call) -> tuple[list[Any], Any, Any]:
+        """The result's leaves and model, and the rest of a differentiated call."""
+        if not _core.is_tracing():
+            state = self._state
+            if state is not None and (reason := state.change()):
+                self.cache.forget(reason)
+                state = self._state = None
+            if state is None:
+                state = self._state = State(call._function)
+            # Whether a parameter may be used depends on it.
+            if state.has_parameters and sys.modules["torch"].is_grad_enabled():
+                call.structure += " in grad mode"
+            call.operations = self.operations
+        leaves, tree, way_back = call.submit(self.cache.run)
+        return leaves, cast(_OutputTree, tree).model, way_back
+
+
+class _Attached(dict[object, Any]):
+    """The programs of one object. A copy or a pickle of the object has none of them."""
+
+    owner = (0, 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, ()
+
+
+def _attached_to(owner: object) -> _Attached:
+    """They lie in the object, so that they are collected with it though they refer to it."""
+    namespace = vars(owner)
+    found = namespace.get(ATTACHED)
+    identity = id(owner), id(namespace)
+    if not isinstance(found, _Attached) or found.owner != identity:
+        found = _Attached()
+        found.owner = identity
+        namespace[ATTACHED] = found
+    return found
+
+
+class Program(Traced, Generic[P, R]):
     """A function that is traced on its first call, and again whenever no trace's guards hold."""
 
     def __init__(
@@ -88,40 +186,50 @@ class Program(Generic[P, R]):
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._options = max_traces, graph
-        self._cache = _core._TraceCache(max_traces, graph)
+        self._options: dict[str, Any] = {"max_traces": max_traces, "graph": graph}
+        self._traces = _Traces(max_traces, graph)
+        self._class: type | None = None
+
+    def _traced_functions(self) -> Iterable[object]:
+        return [self._function]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Program[P, R]":
+        return Program(copy.deepcopy(self._function, memo), **self._options)
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._attribute = name
+        if hasattr(self._function, "__get__"):
+            self._class = owner
 
     def __get__(self, instance: object, owner: type | None = None) -> "Program[..., R]":
         """As a method, each object gets a program of its own, which captures it."""
         if instance is None or not hasattr(self._function, "__get__"):
             return self
-        max_traces, graph = self._options
-        bound: Program[..., R] = Program(
-            self._function.__get__(instance, owner), max_traces=max_traces, graph=graph
-        )
-        return cast("Program[..., R]", vars(instance).setdefault(self._attribute, bound))
+        programs = _attached_to(instance)
+        if self not in programs:
+            bound = Program(self._function.__get__(instance, owner), **self._options)
+            programs.setdefault(self, bound)
+        return cast("Program[..., R]", programs[self])
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if _core.is_tracing():
             return self._function(*args, **kwargs)
-        leaves, model, _ = self._cache.run(_Call(self._function, args, kwargs))
+        if self._class is not None and args and isinstance(args[0], self._class):
+            return self.__get__(args[0], self._class)(*args[1:], **kwargs)
+        leaves, model, _ = self._traces.run(_Call(self._function, args, kwargs))
         return cast(R, put_together(model, iter(leaves)))
 
     def stats(self) -> ProgramStats:
-        return self._cache.stats()
+        return self._traces.cache.stats()
 
     def traces(self) -> list[Trace]:
         """Those in the cache, oldest first, as they run: after the passes."""
-        return self._cache.traces()
+        return self._traces.cache.traces()
 
 
 def compile(
     function: Callable[P, R], *, max_traces: int = 16, graph: GraphCapacity | None = None
 ) -> Program[P, R]:
-    """What the function captures is constant. Its int arguments are symbolic."""
+    """The function is traced again when what it captured changes. Int arguments are symbolic."""
     return Program(function, max_traces=max_traces, graph=graph)
 
 
@@ -130,12 +238,14 @@ Kernel = Callable[[Sequence[Any], Sequence[Any]], object]
 GradientRule = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Sequence[Any]]
 
 
-class Operation:
+class Operation(Traced):
     """An operation of your own. It runs at once, or is recorded in a trace.
 
     shape_rule(*inputs) gives (dtype, shape), or a list of those for a tuple of results. A kernel
     takes the list of inputs and the list of results, which it fills. gradient(inputs, results,
     cotangents) is traced, and gives a list with each input's gradient, or None for zero.
+    batch_invariant is your word that each sequence's results depend on that sequence alone, which
+    a CUDA graph needs.
     """
 
     def __init__(
@@ -146,7 +256,17 @@ class Operation:
         cpu: Kernel | None = None,
         cuda: Kernel | None = None,
         gradient: GradientRule | None = None,
+        batch_invariant: bool = False,
     ) -> None:
+        self._definition: dict[str, Any] = {
+            "name": name,
+            "shape_rule": shape_rule,
+            "cpu": cpu,
+            "cuda": cuda,
+            "gradient": gradient,
+            "batch_invariant": batch_invariant,
+        }
+
         def rule(inputs: Sequence[Any]) -> list[ResultType]:
             declared = shape_rule(*inputs)
             return declared if isinstance(declared, list) else [declared]
@@ -164,10 +284,23 @@ class Operation:
                 raise TypeError(f"{name}: a gradient rule returns a list, with one for each input")
             return [as_value(x) for x in found]
 
-        self._operation = _core._Operation(
-            name, rule, without_result(cpu), without_result(cuda), gradients if gradient else None
-        )
+        kernels = without_result(cpu), without_result(cuda)
+        self._functions = rule, *kernels, gradients if gradient else None
+        # Weakly, since the garbage collector cannot see the library's references.
+        proxies: list[Any] = [f and weakref.proxy(f) for f in self._functions]
+        self._operation = _core._Operation(name, *proxies, batch_invariant=batch_invariant)
+
+    def _traced_functions(self) -> Iterable[object]:
+        return self._definition["shape_rule"], self._definition["gradient"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._definition
+
+    def __setstate__(self, definition: dict[str, Any]) -> None:
+        Operation.__init__(self, **definition)
 
     def __call__(self, *inputs: object) -> Any:  # noqa: ANN401 (the shape rule decides)
+        if _core.is_tracing():
+            _USED.get().append(self)
         results = self._operation([cast(Any, as_value(x)) for x in inputs])
         return results[0] if len(results) == 1 else tuple(results)

@@ -57,7 +57,9 @@ def as_value(x: object) -> object:
 
 def _is_key(key: object) -> bool:
     """Whether its repr, by which calls are told apart, says all about it."""
-    return all(map(_is_key, key)) if type(key) is tuple else isinstance(key, (int, *_SETTINGS))
+    if type(key) is tuple:
+        return all(map(_is_key, key))
+    return issubclass(type(key), (int, *_SETTINGS))  # isinstance takes a SymInt for an int
 
 
 def _is_numpy_scalar(x: object) -> bool:
@@ -101,7 +103,7 @@ def take_apart(tree: object, name: str, leaves: list[object], names: list[str]) 
                 "tensors, Raggeds, PagedKVs, numbers and strings, and tuples, lists and dicts "
                 "of them; let it capture anything else"
             )
-        if isinstance(leaf, int) and not -(2**63) <= leaf < 2**63:
+        if type(leaf) is not SymInt and isinstance(leaf, int) and not -(2**63) <= leaf < 2**63:
             raise InvalidArgument(f"{path} = {leaf} does not fit in i64")
         leaves.append(leaf)
         names.append(path)

@@ -63,6 +63,7 @@ Tensor borrow(nb::handle object, const Array& array) {
        .device = device});
   // Only the current stream has waited for the producer. This makes any other wait too.
   record_write(tensor);
+  follow_version(tensor, object);
   return tensor;
 }
 

@@ -19,6 +19,9 @@ Tensor import_array(nb::handle object);
 // The same, or a copy on the CPU of a Python sequence of integers.
 Tensor import_indices(nb::handle object);
 
+// Lets programs see PyTorch's writes to the array that `imported` was just made from.
+void follow_version(const Tensor& imported, nb::handle array);
+
 // The two methods of DLPack.
 std::pair<int, int> dlpack_device(Device device);
 nb::object export_capsule(Tensor tensor, const nb::kwargs& options);

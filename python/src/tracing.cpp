@@ -1,5 +1,6 @@
 // The lower half of jagged/_tracing.py, which takes arguments and results apart.
 
+#include <jagged/detail/watch.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
@@ -11,6 +12,15 @@ namespace jagged::python {
 namespace {
 
 using namespace nb::literals;
+
+// A reference that any thread may drop.
+std::shared_ptr<PyObject> held_without_gil(nb::object object) {
+  return {object.release().ptr(), [](PyObject* dead) {
+            if (!nb::is_alive()) return;
+            const nb::gil_scoped_acquire held;
+            Py_DECREF(dead);
+          }};
+}
 
 // Over a jagged._tracing._Call. It is made with the GIL and used without.
 class PythonCall final : public detail::Traceable {
@@ -30,13 +40,7 @@ class PythonCall final : public detail::Traceable {
   detail::Returned call(Values symbolic) const override {
     const nb::gil_scoped_acquire gil;
     auto [results, model] = nb::cast<std::pair<Values, nb::object>>(call_.attr("run")(symbolic));
-    return {std::move(results),
-            std::shared_ptr<PyObject>(model.release().ptr(),
-                                      [](PyObject* dead) {
-                                        if (!nb::is_alive()) return;
-                                        const nb::gil_scoped_acquire held;
-                                        Py_DECREF(dead);
-                                      }),
+    return {std::move(results), held_without_gil(std::move(model)),
             nb::cast<size_t>(call_.attr("auxiliary"))};
   }
   std::string source() const override {
@@ -169,6 +173,7 @@ void bind_cache(nb::module_& module) {
           "max_traces"_a, "graph"_a.none())
       .def("run",
            [](const TraceCache& cache, nb::handle call) {
+             cache.poll_versions();
              detail::Returned returned =
                  with_call(call, [&](const PythonCall& x) { return cache.run(x); });
              auto* model = static_cast<PyObject*>(const_cast<void*>(returned.model.get()));
@@ -176,8 +181,10 @@ void bind_cache(nb::module_& module) {
              if (returned.way_back) way_back = {std::move(returned.way_back)};
              return std::tuple(std::move(returned.leaves), nb::borrow(model), std::move(way_back));
            })
+      .def("forget", &TraceCache::forget, "reason"_a)
       .def("stats", &TraceCache::stats)
       .def("traces", &TraceCache::traces);
+  module.def("_watch_for_writes", &detail::watch_for_writes, "tensors"_a);
 }
 
 void bind_operation(nb::module_& module) {
@@ -188,23 +195,40 @@ void bind_operation(nb::module_& module) {
       .def(
           "__init__",
           [](Operation* self, const std::string& name, const Rule& rule, const Kernel& cpu,
-             const Kernel& cuda, const Gradient& gradient) {
+             const Kernel& cuda, const Gradient& gradient, bool batch_invariant) {
             const auto shape_rule = [rule](const Values& inputs) {
               std::vector<ResultType> types;
               for (auto& [dtype, sizes] : rule(inputs)) types.push_back({dtype, std::move(sizes)});
               return types;
             };
             new (self) Operation({name, shape_rule, cpu.value_or(nullptr), cuda.value_or(nullptr),
-                                  gradient.value_or(nullptr)});
+                                  gradient.value_or(nullptr), batch_invariant});
           },
-          "name"_a, "shape_rule"_a, "cpu"_a.none(), "cuda"_a.none(), "gradient"_a.none())
+          "name"_a, "shape_rule"_a, "cpu"_a.none(), "cuda"_a.none(), "gradient"_a.none(),
+          "batch_invariant"_a)
       .def("__call__", &Operation::operator(), "inputs"_a, WithoutGil());
 }
 
 }  // namespace
 
+void follow_version(const Tensor& imported, nb::handle array) {
+  // Never freed, since the interpreter may be gone before the statics are.
+  static const nb::handle version = PyUnicode_InternFromString("_version");
+  static const nb::handle address = PyUnicode_InternFromString("data_ptr");
+  // A tensor that was made in inference mode has none.
+  if (!nb::hasattr(array, version) || !nb::hasattr(array, address)) return;
+  detail::set_version_source(imported, [held = held_without_gil(nb::borrow(array))] {
+    const nb::gil_scoped_acquire gil;
+    const nb::handle tensor = held.get();
+    // Assigning to .data, as Module.to does, changes the address and not the version.
+    constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
+    return static_cast<int64_t>(nb::cast<uint64_t>(tensor.attr(address)()) * kOdd +
+                                nb::cast<uint64_t>(tensor.attr(version)));
+  });
+}
+
 void bind_tracing(nb::module_& module) {
-  // An Operation's functions usually hold the module that holds it, so both last until the exit.
+  // Programs and tensors in a module's globals may well last until the exit.
   nb::set_leak_warnings(false);
   bind_trace(module);
   bind_cache(module);

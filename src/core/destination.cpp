@@ -93,6 +93,8 @@ void check_type(const Call& call, const AnyTensor& out, DType dtype, const Shape
 
 }  // namespace
 
+Span address_range(const Tensor& x) { return addresses(strided(x)); }
+
 bool may_overlap(const Value& a, const Value& b) {
   if (active_tracer != nullptr) return active_tracer->may_overlap(a, b);
   if (lacks_data(a) || lacks_data(b)) return false;

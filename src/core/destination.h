@@ -1,8 +1,12 @@
 #pragma once
 
+#include "kernels/strided.h"
 #include "src/core/op.h"
 
 namespace jagged {
+
+// From the first byte of a real tensor to past its last.
+kernels::Span address_range(const Tensor& x);
 
 // Whether the address ranges of two tensors meet. Interleaved views count as meeting.
 bool may_overlap(const Value& a, const Value& b);

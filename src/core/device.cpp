@@ -3,6 +3,7 @@
 #include "jagged/streams.h"
 #include "src/core/context_impl.h"
 #include "src/core/fail.h"
+#include "src/core/watch.h"
 
 namespace jagged {
 namespace {
@@ -39,6 +40,11 @@ CudaStream current_stream(Device device) {
 
 void record_read(const Tensor& x) { record("record_read", x, &Stream::will_read); }
 
-void record_write(const Tensor& x) { record("record_write", x, &Stream::will_write); }
+void record_write(const Tensor& x) {
+  if (const WriteState* state = write_state(x); state != nullptr && state->was_watched) {
+    note_exposure(x);
+  }
+  record("record_write", x, &Stream::will_write);
+}
 
 }  // namespace jagged

@@ -7,6 +7,7 @@
 #include "jagged/error.h"
 #include "jagged/streams.h"
 #include "src/core/stream.h"
+#include "src/core/watch.h"
 
 namespace jagged::detail {
 namespace {
@@ -34,10 +35,14 @@ void end_use(const Tensor& x, CudaStream stream) {
 
 Loan::Loan(Tensor tensor, std::optional<CudaStream> stream)
     : tensor_(std::move(tensor)), stream_(tensor_.device().is_cuda() ? stream : std::nullopt) {
+  // First, so that the borrower's stream also waits for a copy that this causes.
+  note_exposure(tensor_);
   if (stream_) record_use(tensor_, *stream_);
+  note_loan_begun(tensor_);
 }
 
 Loan::~Loan() {
+  note_loan_ended(tensor_);
   try {
     if (stream_) end_use(tensor_, *stream_);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)

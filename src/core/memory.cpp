@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <optional>
 
 #include "jagged/error.h"
 #include "src/core/fail.h"
@@ -40,6 +41,25 @@ void* allocate_from_system(size_t bytes) {
   throw OutOfMemory(fmt::format("cannot allocate {} bytes", bytes));
 }
 
+struct Block {
+  Block(std::shared_ptr<Memory> from, size_t size)
+      : memory(std::move(from)),
+        bytes(size),
+        data(static_cast<std::byte*>(memory->allocate(size))) {}
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  ~Block() {
+    // First, or a write by the memory's next user would count as one to this.
+    write_state.reset();
+    memory->deallocate(data, bytes);
+  }
+
+  std::shared_ptr<Memory> memory;
+  size_t bytes;
+  std::byte* data;
+  std::optional<WriteState> write_state{std::in_place};
+};
+
 }  // namespace
 
 Memory::Memory(std::shared_ptr<Allocator> allocator, Caching caching)
@@ -49,10 +69,8 @@ Memory::~Memory() { shrink_cache(0); }
 
 Allocation Memory::allocate_storage(int64_t bytes) {
   if (bytes == 0) return {};
-  auto* data = static_cast<std::byte*>(allocate(bytes));
-  return {data, {data, [self = shared_from_this(), bytes](void* freed) {
-                   self->deallocate(freed, bytes);
-                 }}};
+  const auto block = std::make_shared<Block>(shared_from_this(), bytes);
+  return {block->data, {block, block->data}, &*block->write_state};
 }
 
 void* Memory::allocate_fresh(size_t bytes) {

@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "jagged/context.h"
+#include "src/core/write_state.h"
 
 namespace jagged {
 
@@ -16,6 +17,8 @@ struct Allocation {
   std::byte* data = nullptr;
   // Frees the memory when its last copy goes.
   std::shared_ptr<const void> storage;
+  // `storage` keeps it alive.
+  WriteState* write_state = nullptr;
 };
 
 // Tensor and scratch memory, counted and perhaps pooled. Tensors keep it alive and may be freed on

@@ -10,6 +10,7 @@
 #include "src/core/shape.h"
 #include "src/core/tensor_impl.h"
 #include "src/core/tracer.h"
+#include "src/core/watch.h"
 
 namespace jagged {
 namespace {
@@ -65,6 +66,17 @@ void will_write(Stream& stream, const Value& result) {
   });
 }
 
+void note_destination(const Value& destination, Context::Impl& context) {
+  const auto* batch = std::get_if<JaggedTensor>(&destination);
+  const Tensor& x = batch != nullptr ? batch->values() : std::get<Tensor>(destination);
+  note_write(x);
+  // The graph's replays will write to it unannounced, for good.
+  WriteState* state = write_state(x);
+  if (state != nullptr && context.stream && context.stream->capture_cache() != nullptr) {
+    ++state->loans;
+  }
+}
+
 void observe(const Context::Impl& context, const Call& call, const std::function<void()>& body) {
   if (!context.profile || !context.profile->is_running) return in_nvtx_range(call.name, body);
   // A user's kernel might start another profile.
@@ -106,6 +118,7 @@ Values run(const Op& op, const Call& call, const Value& out) {
   }
   Context::Impl& context = current_context(launch_device(call, out));
   const auto launch = [&] {
+    for (const Value& destination : written) note_destination(destination, context);
     if (context.stream) make_lasting(types, context);
     while (results.size() < types.size()) {
       results.push_back(allocate(call, std::move(types[results.size()]), context));

@@ -1,13 +1,14 @@
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
-#include "jagged/copy.h"
 #include "jagged/factories.h"
 #include "src/core/context_impl.h"
 #include "src/core/fail.h"
 #include "src/core/shape.h"
 #include "src/core/tensor_impl.h"
 #include "src/core/tracer.h"
+#include "src/core/watch.h"
 
 namespace jagged {
 namespace {
@@ -39,15 +40,17 @@ int64_t checked_reach(const Shape& sizes, std::span<const int64_t> strides) {
   return has_no_elements(sizes) ? 0 : reach;
 }
 
-struct Deleter {
-  Deleter() = default;
-  Deleter(const Deleter&) = delete;
-  Deleter& operator=(const Deleter&) = delete;
-  ~Deleter() {
-    if (function) function();
+struct Borrowed {
+  Borrowed() = default;
+  Borrowed(const Borrowed&) = delete;
+  Borrowed& operator=(const Borrowed&) = delete;
+  ~Borrowed() {
+    write_state.reset();
+    if (deleter) deleter();
   }
 
-  std::function<void()> function;
+  std::function<void()> deleter;
+  std::optional<WriteState> write_state;
 };
 
 // Asking CUDA would start it, which a program that uses only the CPU should not pay for.
@@ -81,17 +84,17 @@ Tensor borrow_memory(void* data, bool writable, DType dtype, Shape sizes, Borrow
   impl->data = static_cast<std::byte*>(data);
   impl->writable = writable;
   impl->device = options.device;
-  const auto owner = options.deleter ? std::make_shared<Deleter>() : nullptr;
-  impl->storage = options.device.is_cuda() ? track_gpu_memory(owner) : owner;
-  Tensor borrowed = Access::wrap<Tensor>(std::move(impl));
-  // A trace outlives its function's local variables, and whatever that goes on to write to them.
-  if (active_tracer != nullptr && (writable || !owner)) {
-    const TracerScope untraced(nullptr);
-    borrowed = clone(borrowed);
+  const auto owner = std::make_shared<Borrowed>();
+  // Const memory with a deleter has been handed over, and is taken never to change.
+  if (writable || !options.deleter) {
+    impl->write_state = &owner->write_state.emplace();
+    impl->write_state->is_borrowed = true;
+    impl->write_state->was_borrowed_in_trace = active_tracer != nullptr;
   }
+  impl->storage = options.device.is_cuda() ? track_gpu_memory(owner) : owner;
   // Last, so that it is not called if this throws.
-  if (owner) owner->function = std::move(options.deleter);
-  return borrowed;
+  owner->deleter = std::move(options.deleter);
+  return Access::wrap<Tensor>(std::move(impl));
 }
 
 // For what only memory has. It returns only to let `examine` carry on.
@@ -128,22 +131,28 @@ Tensor allocate_tensor(Context::Impl& context, DType dtype, Shape sizes) {
 
 Tensor tensor_over(Allocation memory, Device device, DType dtype, Shape sizes) {
   const kernels::Extents strides = row_major_strides(sizes);
-  return Access::wrap<Tensor>(std::make_shared<Tensor::Impl>(Tensor::Impl{
-      dtype, std::move(sizes), strides, memory.data, true, std::move(memory.storage), device}));
+  return Access::wrap<Tensor>(std::make_shared<Tensor::Impl>(
+      Tensor::Impl{dtype, std::move(sizes), strides, memory.data, true, std::move(memory.storage),
+                   device, memory.write_state}));
 }
 
 Tensor view_of(const Tensor& base, Shape sizes, const kernels::Extents& strides, int64_t offset) {
   const Tensor::Impl& from = Access::impl(base);
   // An empty view's offset may lie outside the memory, or there may be no memory at all.
   std::byte* data = from.data + (has_no_elements(sizes) ? 0 : offset * element_size(from.dtype));
-  return Access::wrap<Tensor>(std::make_shared<Tensor::Impl>(Tensor::Impl{
-      from.dtype, std::move(sizes), strides, data, from.writable, from.storage, from.device}));
+  return Access::wrap<Tensor>(std::make_shared<Tensor::Impl>(
+      Tensor::Impl{from.dtype, std::move(sizes), strides, data, from.writable, from.storage,
+                   from.device, from.write_state}));
 }
 
 Tensor read_only(const Tensor& tensor) {
   auto impl = std::make_shared<Tensor::Impl>(Access::impl(tensor));
   impl->writable = false;
   return Access::wrap<Tensor>(std::move(impl));
+}
+
+Tensor with_own_handle(const Tensor& tensor) {
+  return Access::wrap<Tensor>(std::make_shared<Tensor::Impl>(Access::impl(tensor)));
 }
 
 Tensor with_name(const Tensor& x, std::string name) {
@@ -234,7 +243,10 @@ bool Tensor::is_contiguous() const {
 bool Tensor::is_writable() const { return impl().writable; }
 
 const void* Tensor::data() const {
-  if (!impl().placeholder) return impl().data;
+  if (!impl().placeholder) {
+    if (active_tracer != nullptr) active_tracer->will_read(*this);
+    return impl().data;
+  }
   Tracer& tracer = obstruct(
       "data", *this,
       "has no data while it is traced; choose between tensors with where(), move this code into "
@@ -244,6 +256,7 @@ const void* Tensor::data() const {
 
 void* Tensor::mutable_data() const {
   if (!is_writable()) fail("mutable_data", "{} is read-only; clone it first", *this);
+  note_exposure(*this);
   return const_cast<void*>(data());
 }
 

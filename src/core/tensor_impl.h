@@ -23,6 +23,8 @@ struct Tensor::Impl {
   // Keeps the memory alive. On a GPU it also knows which streams use it.
   std::shared_ptr<const void> storage;
   Device device = {};
+  // The storage's. Null where nothing outside a call can write.
+  WriteState* write_state = nullptr;
   // If there is one, there are no strides and no data.
   std::shared_ptr<const Placeholder> placeholder = {};
   // What a trace that captures it prints.
@@ -42,6 +44,9 @@ Tensor view_of(const Tensor& base, Shape sizes, const kernels::Extents& strides,
                int64_t offset = 0);
 
 Tensor read_only(const Tensor& tensor);
+
+// The same view, sharing no Impl with it.
+Tensor with_own_handle(const Tensor& tensor);
 
 // `result` under the name of what it was made from, if that has one.
 Tensor named_like(Tensor result, const Tensor& source);

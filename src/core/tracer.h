@@ -62,6 +62,10 @@ class Tracer {
   virtual Tensor lengths(const Ragged& ragged) = 0;
   virtual bool same_lengths(const SymbolicLengths& a, const SymbolicLengths& b) = 0;
 
+  // The function gets at a real tensor's memory itself: to read it, or perhaps to write.
+  virtual void will_read(const Tensor& x) = 0;
+  virtual void will_expose(const Tensor& x) = 0;
+
   virtual bool may_overlap(const Value& a, const Value& b) = 0;
   // Whether a gradient may be taken of what is being recorded.
   virtual bool is_differentiating() const = 0;

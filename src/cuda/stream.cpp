@@ -64,7 +64,8 @@ SharedStorage storage_of(const Tensor& x) {
 
 Allocation tracked(Allocation memory, int64_t home, const Memory* capture = nullptr) {
   if (!memory.storage) return {};
-  return {memory.data, std::make_shared<Storage>(std::move(memory.storage), home, capture)};
+  return {memory.data, std::make_shared<Storage>(std::move(memory.storage), home, capture),
+          memory.write_state};
 }
 
 class GpuStream final : public Stream {
@@ -173,7 +174,7 @@ class GpuStream final : public Stream {
       // The source may be pinned memory of the caller's, which is read late.
       return wait(gpu_.faults.operation);
     }
-    auto [staged, owner] = pinned_memory().allocate_storage(std::ssize(source));
+    auto [staged, owner, unused] = pinned_memory().allocate_storage(std::ssize(source));
     if (!owner) return;
     std::memcpy(staged, source.data(), source.size());
     use(std::make_shared<Storage>(std::move(owner), 0), false);

@@ -10,6 +10,7 @@
 #include "src/core/ragged_impl.h"
 #include "src/core/shape.h"
 #include "src/core/tracer.h"
+#include "src/core/watch.h"
 #include "src/ops/gradient.h"
 
 namespace jagged {
@@ -69,6 +70,7 @@ Types declared_types(const Call& call) {
 
 void launch_defined(const Call& call, const Values& results, Context::Impl& context) {
   const OperationDefinition& definition = definition_of(call);
+  const UsersKernelScope scope;
   (context.device.is_cuda() ? definition.cuda : definition.cpu)(
       Values(call.inputs.begin(), call.inputs.end()), results);
 }
@@ -133,7 +135,9 @@ Operation::Operation(OperationDefinition definition) {
 
 Values Operation::operator()(const Values& inputs) const {
   const Device device = common_device(impl_->definition.name, inputs).value_or(current_device());
-  const Attribute attributes[] = {{"definition", SharedPayload(impl_)}, {"device", device}};
+  const Attribute attributes[] = {{"definition", SharedPayload(impl_)},
+                                  {"device", device},
+                                  {"batch_invariant", impl_->definition.batch_invariant}};
   return jagged::apply(*impl_->op, inputs, attributes);
 }
 

@@ -60,6 +60,7 @@ JaggedTensor to(const JaggedTensor& x, Device device) {
 
 Tensor Tensor::contiguous_on_cpu(DType dtype) const {
   // A trace's function may read what it has captured.
+  if (active_tracer != nullptr) active_tracer->will_read(*this);
   const TracerScope scope(lacks_data(*this) ? active_tracer : nullptr);
   return contiguous(to(to(*this, dtype), Device::cpu()));
 }

@@ -24,13 +24,18 @@ class TraceCache::Impl {
   }
 
   Returned run(const Traceable& call) {
-    const std::shared_ptr<const Entries> seen = entries();
-    if (std::optional<Returned> returned = run_any(*seen, call)) return std::move(*returned);
+    if (std::optional<Returned> returned = run_any(*entries(), call)) return std::move(*returned);
     const auto [entry, is_new] = find_or_add(call);
     if (!is_new) ++hits_;
     if (std::optional<Returned> returned = run_one(entry, call)) return std::move(*returned);
     // Lengths that a CUDA graph rewrites can do this.
     throw TraceError("the arguments changed while they were traced");
+  }
+
+  void forget(std::string reason) {
+    const std::lock_guard lock(mutex_);
+    why_forgotten_ = std::move(reason);
+    ++generation_;
   }
 
   ProgramStats stats() const {
@@ -56,7 +61,9 @@ class TraceCache::Impl {
 
   std::optional<Returned> run_any(const Entries& candidates, const Traceable& call) {
     for (const Entry& entry : candidates) {
-      if (!entry->signature.admits(call)) continue;
+      if (!entry->signature.admits(call) || entry->generation != generation_ ||
+          entry->why_stale() != nullptr)
+        continue;
       if (std::optional<Returned> returned = run_one(entry, call)) {
         ++hits_;
         return returned;
@@ -66,6 +73,7 @@ class TraceCache::Impl {
   }
 
   std::optional<Returned> run_one(const Entry& entry, const Traceable& call) {
+    entry->check_written_arguments(call);
     std::optional<Values> results =
         replays_ && !entry->backward && tracing::Replays::applies_to(call)
             ? replays_->run(entry, call)
@@ -73,26 +81,48 @@ class TraceCache::Impl {
     if (!results) return std::nullopt;
     entry->last_used = ++clock_;
     Returned returned{std::move(*results), entry->model};
-    if (entry->backward) returned.way_back = tracing::keep_way_back(entry, returned.leaves);
+    if (entry->backward) returned.way_back = tracing::keep_way_back(entry, call, returned.leaves);
     return returned;
+  }
+
+  // Before the next trace is made, so that old and new constants are not held together.
+  void drop_stale() {
+    const std::shared_ptr<const Entries> all = entries();
+    Entries fresh;
+    for (const Entry& entry : *all) {
+      if (entry->generation != generation_) {
+        const std::lock_guard lock(mutex_);
+        why_dropped_ = why_forgotten_;
+      } else if (const char* reason = entry->why_stale()) {
+        why_dropped_ = reason;
+      } else {
+        fresh.push_back(entry);
+      }
+    }
+    std::shared_ptr<const Entries> next = std::make_shared<Entries>(std::move(fresh));
+    const std::lock_guard lock(mutex_);
+    entries_.swap(next);
   }
 
   // One thread traces at a time, so that many which start together make one trace.
   std::pair<Entry, bool> find_or_add(const Traceable& call) {
     const std::lock_guard only_tracer(tracing_mutex_);
+    const int64_t generation = generation_;
+    drop_stale();
     Entries kept = *entries();
-    tracing::PackedConstants packed;
     for (const Entry& entry : kept) {
       if (!entry->miss(call)) return {entry, false};
-      packed.insert(packed.end(), entry->packed.begin(), entry->packed.end());
     }
     const auto recency = [](const Entry& entry) { return entry->last_used.load(); };
     const auto nearest = std::ranges::max_element(kept, {}, [&](const Entry& entry) {
       return std::pair(entry->signature.admits(call), recency(entry));
     });
-    const std::optional<Miss> miss = kept.empty() ? std::nullopt : (*nearest)->miss(call);
+    std::optional<Miss> miss = kept.empty() ? std::nullopt : (*nearest)->miss(call);
+    if (!why_dropped_.empty()) miss = Miss{why_dropped_};
 
-    const Entry added = std::make_shared<CachedTrace>(call, packed);
+    const auto added = std::make_shared<CachedTrace>(call, kept);
+    why_dropped_.clear();
+    added->generation = generation;
     added->last_used = ++clock_;
     if (std::ssize(kept) == max_traces_) kept.erase(std::ranges::min_element(kept, {}, recency));
     kept.push_back(added);
@@ -112,7 +142,11 @@ class TraceCache::Impl {
   std::atomic<int64_t> hits_ = 0;
   // Recursive, since folding may run a user's kernel that calls this program.
   std::recursive_mutex tracing_mutex_;
+  // Under that mutex, until a trace has been made in their place.
+  std::string why_dropped_;
+  std::atomic<int64_t> generation_ = 0;
   mutable std::mutex mutex_;
+  std::string why_forgotten_;
   std::shared_ptr<const Entries> entries_ = std::make_shared<Entries>();
   int64_t traces_ = 0;
   std::deque<Miss> misses_;
@@ -125,6 +159,13 @@ Returned TraceCache::run(const Traceable& function) const {
     return static_cast<tracing::Recorder*>(active_tracer)->differentiate(function);
   }
   return impl_->run(function);
+}
+
+void TraceCache::forget(std::string reason) const { impl_->forget(std::move(reason)); }
+
+void TraceCache::poll_versions() const {
+  const auto entries = impl_->entries();
+  for (const Impl::Entry& entry : *entries) entry->captures->poll_versions();
 }
 
 ProgramStats TraceCache::stats() const { return impl_->stats(); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/core/access.h"
 #include "src/core/fail.h"
 #include "src/ops/operand.h"
 #include "src/trace/split.h"
@@ -56,9 +57,11 @@ std::string Signature::difference(const detail::Traceable& call) const {
                      describe(device_));
 }
 
-CachedTrace::CachedTrace(const detail::Traceable& call, const PackedConstants& known)
+CachedTrace::CachedTrace(const detail::Traceable& call,
+                         std::span<const std::shared_ptr<const CachedTrace>> others)
     : signature(call) {
-  Recording recording = Recorder::trace(call, OnObstacle::stop);
+  Recording recording = Recorder::trace(call, OnObstacle::stop, captures.get());
+  captures->start();
   Graph& graph = recording.graph;
   for (VariableId id = 0; id < std::ssize(graph.variables); ++id) {
     const Value& value = id < graph.arguments ? call.leaves[id] : graph.variables[id].constant;
@@ -67,16 +70,53 @@ CachedTrace::CachedTrace(const detail::Traceable& call, const PackedConstants& k
            Operand(value));
     }
   }
+  const std::vector<VariableId> owners = find_owners(graph);
+  for (const Node& node : graph.nodes) {
+    for (const VariableId id : node.written()) {
+      if (owners[id] < graph.arguments && std::ranges::count(written_arguments, owners[id]) == 0) {
+        written_arguments.push_back(owners[id]);
+      }
+    }
+  }
+  PackedConstants known;
+  for (const auto& other : others) {
+    known.insert(known.end(), other->packed.begin(), other->packed.end());
+  }
+  const auto finish = [&](Graph half) {
+    std::ranges::move(optimize(half, known), std::back_inserter(packed));
+    for (const auto& other : others) {
+      share_equal_constants(half, other->executable->graph());
+      if (other->backward) share_equal_constants(half, other->backward->graph());
+    }
+    return std::make_unique<Executable>(std::move(half));
+  };
   if (recording.turn) {
     turn = std::move(*recording.turn);
     Halves halves = split(std::move(graph), turn);
-    packed = optimize(halves.backward, known);
-    backward = std::make_unique<Executable>(std::move(halves.backward));
+    backward = finish(std::move(halves.backward));
     graph = std::move(halves.forward);
   }
-  std::ranges::move(optimize(graph, known), std::back_inserter(packed));
   model = std::move(recording.model);
-  executable = std::make_unique<Executable>(std::move(graph));
+  executable = finish(std::move(graph));
+  // No later trace can ask for these, and their panels may have been replaced by shared ones.
+  std::erase_if(packed, [](const auto& x) {
+    return x->storage.expired() || detail::Access::shared(x->panels).use_count() == 1;
+  });
+}
+
+const char* CachedTrace::why_stale() const {
+  if (captures->was_written()) return "a captured tensor was written to";
+  if (captures->was_exposed()) return "a captured tensor's memory was handed out";
+  return captures->lost_a_handle() ? "a captured tensor was replaced" : nullptr;
+}
+
+void CachedTrace::check_written_arguments(const detail::Traceable& call) const {
+  for (const VariableId id : written_arguments) {
+    if (!captures->covers(values_of(call.leaves[id]))) continue;
+    fail("compile",
+         "the function writes to {}, and has also captured its memory; use the argument throughout",
+         call.names()[id]);
+  }
 }
 
 std::optional<Miss> CachedTrace::miss(const detail::Traceable& call) const {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -45,13 +46,23 @@ class Signature {
 };
 
 struct CachedTrace {
-  // Traces, optimises and plans.
-  CachedTrace(const detail::Traceable& call, const PackedConstants& known);
+  // Traces, optimises and plans. It shares constants with `others`, none of which is stale.
+  CachedTrace(const detail::Traceable& call,
+              std::span<const std::shared_ptr<const CachedTrace>> others);
 
   // None if the call can use this trace.
   std::optional<Miss> miss(const detail::Traceable& call) const;
 
+  // Null unless what the function captured has changed since.
+  const char* why_stale() const;
+  // Throws if the call would write to what the function captured.
+  void check_written_arguments(const detail::Traceable& call) const;
+
   Signature signature;
+  std::shared_ptr<Watch> captures = std::make_shared<Watch>();
+  std::vector<VariableId> written_arguments;
+  // The cache's, when the function was called.
+  int64_t generation = 0;
   std::shared_ptr<const void> model;
   PackedConstants packed;
   std::unique_ptr<const Executable> executable;

@@ -36,6 +36,8 @@ struct Variable {
   // Arguments and constants have one.
   std::string name = {};
   Value constant = {};
+  // The constant's memory may be written to unnoticed, so nothing is computed from it in advance.
+  bool is_volatile = false;
   // Set by a pass that found the same value in an earlier variable.
   VariableId replacement = kNone;
 

@@ -14,8 +14,8 @@
 
 namespace jagged::tracing {
 
-Recording Recorder::trace(const detail::Traceable& function, OnObstacle on_obstacle) {
-  Recorder recorder(function, on_obstacle, __builtin_frame_address(0));
+Recording Recorder::trace(const detail::Traceable& function, OnObstacle on_obstacle, Watch* watch) {
+  Recorder recorder(function, on_obstacle, watch, __builtin_frame_address(0));
   const TracerScope scope(&recorder);
   Values arguments = recorder.add_arguments();
   try {
@@ -24,6 +24,7 @@ Recording Recorder::trace(const detail::Traceable& function, OnObstacle on_obsta
     } else {
       recorder.add_results(function.call(std::move(arguments)));
     }
+    recorder.check_captures_unchanged();
   } catch (const std::exception& error) {
     if (on_obstacle == OnObstacle::stop) throw;
     recorder.recording_.obstacles.push_back({std::string("the function stops: ") + error.what()});

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "src/core/tracer.h"
+#include "src/core/watch.h"
 #include "src/trace/graph.h"
 
 namespace jagged::tracing {
@@ -50,13 +51,17 @@ enum class OnObstacle : uint8_t { stop, carry_on };
 // Runs a function once on symbolic values, and writes down what it does.
 class Recorder final : public Tracer {
  public:
-  static Recording trace(const detail::Traceable& function, OnObstacle on_obstacle);
+  // Adds what the function captures to `watch`. Without one, the graph is only to be looked at.
+  static Recording trace(const detail::Traceable& function, OnObstacle on_obstacle,
+                         Watch* watch = nullptr);
 
   // Records a differentiated call as part of the trace in progress.
   detail::Returned differentiate(const detail::Traceable& function);
 
   const Symbols& symbols() const override { return *graph_.symbols; }
   Values record(const Op& op, const Call& call, const Value& out) override;
+  void will_read(const Tensor& x) override;
+  void will_expose(const Tensor& x) override;
   bool may_overlap(const Value& a, const Value& b) override;
   bool is_differentiating() const override { return open_tapes_ > 0; }
   int call_site() override;
@@ -93,15 +98,27 @@ class Recorder final : public Tracer {
     SymInt batch_size;
     std::map<Measure, SymInt> measured = {};
   };
+  // A captured tensor that is read where it lies.
+  struct InPlace {
+    Tensor tensor;
+    VariableId variable;
+    int64_t version;
+  };
 
-  Recorder(const detail::Traceable& function, OnObstacle on_obstacle, const void* frame)
-      : function_(function), on_obstacle_(on_obstacle), frame_(frame) {}
+  Recorder(const detail::Traceable& function, OnObstacle on_obstacle, Watch* watch,
+           const void* frame)
+      : function_(function), on_obstacle_(on_obstacle), watch_(watch), frame_(frame) {}
 
   // recorder_arguments.cpp
   Values add_arguments();
   Value add_argument(VariableId id);
   Ragged add_argument_ragged(VariableId id);
+
+  // recorder_captures.cpp
   VariableId capture(const Tensor& x);
+  bool needs_copy(const Tensor& x) const;
+  VariableId add_constant(const Tensor& x, const Tensor& constant);
+  void check_captures_unchanged();
 
   // recorder.cpp
   VariableId add_variable(Variable variable, Value example = {});
@@ -137,6 +154,7 @@ class Recorder final : public Tracer {
 
   const detail::Traceable& function_;
   const OnObstacle on_obstacle_;
+  Watch* const watch_;
   const void* const frame_;
   Recording recording_;
   Graph& graph_ = recording_.graph;
@@ -152,8 +170,13 @@ class Recorder final : public Tracer {
   int64_t guessed_tokens_ = 0;
   std::vector<std::unique_ptr<void, decltype(&std::free)>> stand_ins_;
 
-  // By the address behind a captured handle, which the variable keeps alive.
+  // By the address behind a captured handle, which the recorder keeps alive.
   std::unordered_map<const void*, VariableId> captures_;
+  std::vector<InPlace> in_place_;
+  // By the address of captured memory, its latest copy.
+  std::unordered_map<const void*, VariableId> copies_;
+  // The memory that the function itself may have written to.
+  std::set<const WriteState*> exposed_;
   std::map<std::tuple<const Op*, VariableId, VariableId, int64_t>, VariableId> accessed_;
   std::vector<Lengths> lengths_;
   // By the variables of the offsets and lengths, until something is written.

@@ -1,10 +1,9 @@
-// What comes into a trace from outside: arguments, whose every size is a symbol, and captures.
+// What comes into a trace from outside: arguments, whose every size is a symbol, and Raggeds.
 
 #include <algorithm>
 
 #include "src/core/ragged_impl.h"
 #include "src/core/shape.h"
-#include "src/core/tensor_impl.h"
 #include "src/ops/operand.h"
 #include "src/trace/accessors.h"
 #include "src/trace/recorder.h"
@@ -88,20 +87,6 @@ Ragged Recorder::add_argument_ragged(VariableId id) {
   }
   const VariableId own = is_batch ? access(kRaggedOf, id, {.kind = Variable::Kind::ragged}) : id;
   return add_ragged(own, {lengths, batch_size, real.device(), false, own, id, id});
-}
-
-VariableId Recorder::capture(const Tensor& x) {
-  const Tensor::Impl& impl = detail::Access::impl(x);
-  const auto [place, is_new] = captures_.try_emplace(&impl);
-  if (is_new) {
-    place->second = add_variable({.dtype = x.dtype(),
-                                  .sizes = x.sizes(),
-                                  .device = x.device(),
-                                  .name = impl.name ? *impl.name : "",
-                                  .constant = x},
-                                 x);
-  }
-  return place->second;
 }
 
 Ragged Recorder::lift(const Ragged& ragged) {

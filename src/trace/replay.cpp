@@ -89,8 +89,9 @@ class Replays::Replay {
   // The first call runs kernel by kernel, which loads what a capture may not.
   Values run_and_capture(const detail::Traceable& call, Context::Impl& context) {
     arguments_.load(call.leaves);
+    const std::shared_ptr<const CachedTrace> trace = trace_.lock();
     const WithLeaves full(call, arguments_.buffered(call.leaves));
-    captured_ = std::make_unique<CachedTrace>(full, PackedConstants());
+    captured_ = std::make_unique<CachedTrace>(full, std::span(&trace, 1));
     const Executable& executable = *captured_->executable;
     check_ignores_spare_room(executable.graph());
     Values first = cut_back(executable.run(full.leaves).value(), executable.graph(), call.leaves);
@@ -104,7 +105,9 @@ class Replays::Replay {
     const Values buffers = arguments_.buffers();
     run_on(context, {kReplay, buffers, {}}, [&] {
       for (size_t id = 0; id < roles_.size(); ++id) {
-        if (roles_[id] == PagedRole::pool) context.stream->will_write(values_of(arguments[id]));
+        if (roles_[id] != PagedRole::pool) continue;
+        note_write(values_of(arguments[id]));
+        context.stream->will_write(values_of(arguments[id]));
       }
       launch_();
     });

@@ -40,6 +40,12 @@ class SpareRoom {
       }
     }
     for (const Node& node : graph_.nodes) {
+      if (is_opaque(node) && meets_spare_room(node)) {
+        refuse(fmt::format("{} would see the spare sequences or tokens, and its definition does "
+                           "not set batch_invariant",
+                           node.op->public_name()),
+               node.call_site);
+      }
       if (!keeps_rows_apart(node)) {
         refuse(fmt::format("{} would see the spare sequences or tokens", node.op->public_name()),
                node.call_site);
@@ -75,6 +81,24 @@ class SpareRoom {
   }
   bool has_spare_rows(const Variable& x) const {
     return x.kind == Kind::tensor && !x.sizes.empty() && grows(x.sizes[0]);
+  }
+
+  // Nothing is known of a user's kernel but what its definition says.
+  static bool is_opaque(const Node& node) {
+    return node.op->name.ends_with(Op::kUsersSuffix) &&
+           !node.call().attribute<bool>("batch_invariant");
+  }
+  bool meets_spare_room(const Node& node) const {
+    const auto has_room = [&](VariableId id) {
+      if (id == kNone) return false;
+      const Variable& x = graph_.variables[id];
+      return grows(x.batch_size) ||
+             std::ranges::any_of(x.sizes, [&](const SymInt& size) { return grows(size); });
+    };
+    return std::ranges::any_of(node.results, has_room) ||
+           std::ranges::any_of(node.inputs, [&](const Input& input) {
+             return input.size ? grows(*input.size) : has_room(input.variable);
+           });
   }
 
   // A dense tensor may have spare room only as rows after the real ones, which stay rows.

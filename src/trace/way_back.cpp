@@ -3,6 +3,7 @@
 #include "jagged/gradients.h"
 #include "src/core/fail.h"
 #include "src/ops/gradient.h"
+#include "src/trace/saved_values.h"
 
 namespace jagged {
 namespace tracing {
@@ -10,9 +11,13 @@ namespace {
 
 class CompiledWayBack final : public detail::WayBack {
  public:
-  CompiledWayBack(std::shared_ptr<const CachedTrace> trace, Values& results)
-      : trace_(std::move(trace)), zeros_(trace_->turn.cotangents.size()) {
-    saved_.assign(results.begin() + std::ssize(zeros_), results.end());
+  CompiledWayBack(std::shared_ptr<const CachedTrace> trace, const detail::Traceable& call,
+                  Values& results)
+      : trace_(std::move(trace)),
+        runs_at_once_(call.differentiation.value().of_loss),
+        zeros_(trace_->turn.cotangents.size()) {
+    saved_ = SavedValues::keep({results.begin() + std::ssize(zeros_), results.end()},
+                               runs_at_once_ ? Values() : call.leaves);
     results.resize(zeros_.size());
     for (size_t i = 0; i < results.size(); ++i) {
       if (trace_->turn.cotangents[i] != kNone) zeros_[i] = zeros_as(Array(results[i])).value();
@@ -23,7 +28,8 @@ class CompiledWayBack final : public detail::WayBack {
     if (is_tracing()) {
       throw TraceError("this pullback was made outside the traced function; call vjp inside it");
     }
-    Values arguments = saved_;
+    if (!runs_at_once_) check_unchanged();
+    Values arguments = saved_->get();
     for (size_t i = 0; i < zeros_.size(); ++i) {
       if (zeros_[i].index() != 0) arguments.push_back(as_traced(i, cotangents[i]));
     }
@@ -37,9 +43,18 @@ class CompiledWayBack final : public detail::WayBack {
     return gradients;
   }
 
-  Values saved() const override { return saved_; }
+  Values saved() const override { return saved_->get(); }
 
  private:
+  void check_unchanged() const {
+    constexpr std::string_view kProblem =
+        "has been written to since vjp; call the pullback first, or give vjp a clone";
+    if (saved_->have_changed()) fail("pullback", "an argument that it needs {}", kProblem);
+    trace_->captures->poll_versions();
+    if (trace_->captures->was_written())
+      fail("pullback", "a tensor that the function captured {}", kProblem);
+  }
+
   Value as_traced(size_t index, const Value& cotangent) const {
     if (cotangent.index() == 0) return zeros_[index];
     check_own_trace(cotangent);
@@ -53,7 +68,8 @@ class CompiledWayBack final : public detail::WayBack {
   }
 
   std::shared_ptr<const CachedTrace> trace_;
-  Values saved_;
+  bool runs_at_once_;
+  std::shared_ptr<SavedValues> saved_;
   // Of the type of each result that takes a cotangent. They keep no result alive.
   Values zeros_;
 };
@@ -61,8 +77,9 @@ class CompiledWayBack final : public detail::WayBack {
 }  // namespace
 
 std::shared_ptr<const detail::WayBack> keep_way_back(std::shared_ptr<const CachedTrace> trace,
+                                                     const detail::Traceable& call,
                                                      Values& results) {
-  return std::make_shared<CompiledWayBack>(std::move(trace), results);
+  return std::make_shared<CompiledWayBack>(std::move(trace), call, results);
 }
 
 }  // namespace tracing

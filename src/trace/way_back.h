@@ -8,6 +8,7 @@ namespace jagged::tracing {
 
 // Takes what the forward trace saved off the end of its results, and keeps it for the backward one.
 std::shared_ptr<const detail::WayBack> keep_way_back(std::shared_ptr<const CachedTrace> trace,
+                                                     const detail::Traceable& call,
                                                      Values& results);
 
 }  // namespace jagged::tracing

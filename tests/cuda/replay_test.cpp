@@ -46,6 +46,15 @@ TEST_P(Replay, OneGraphServesAnyLengthsWithinItsCapacity) {
                  "321 tokens, but the capacity is 6 and 320");
 }
 
+TEST_P(Replay, AWriteToAWeightCausesANewCapture) {
+  const Tensor scale = ones({1});
+  const auto program = compile([&](Batch x) { return x * (scale + 1); }, kAsGraph);
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(floats(program(counting(Ints{2}, {1}))), (Floats{2, 4}));
+  copy_(scale, full({}, 2.0));
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(floats(program(counting(Ints{2}, {1}))), (Floats{3, 6}));
+  EXPECT_EQ(program.stats().captures, 2);
+}
+
 TEST_P(Replay, TheDefaultStreamReplaysToo) {
   with_context({.device = Device::cuda()}, [] {
     const auto program = compile([](Batch x) { return cumsum(x, kRaggedDim); }, kAsGraph);

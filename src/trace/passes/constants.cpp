@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "src/core/context_impl.h"
 #include "src/core/fail.h"
 #include "src/core/tensor_impl.h"
+#include "src/core/watch.h"
 #include "src/ops/fusible.h"
 #include "src/trace/passes/passes.h"
 #include "src/trace/passes/uses.h"
@@ -50,19 +52,26 @@ std::shared_ptr<const PackedConstant> pack(const Tensor& weight) {
                      apply<Tensor>(pack_weight_op(), {weight})});
 }
 
+// A copy, a packing or a folded result, which only traces hold.
+const Tensor* private_constant(const Variable& x) {
+  const auto* tensor = std::get_if<Tensor>(&x.constant);
+  if (tensor == nullptr || x.device.is_cuda() || !tensor->is_contiguous()) return nullptr;
+  const WriteState* state = write_state(*tensor);
+  return state != nullptr && !state->was_watched ? tensor : nullptr;
+}
+
+}  // namespace
+
 // What a capture computes is not there until its graph has run, and other calls would read it.
-void refuse_capture(Device device) {
+void refuse_graph_capture(Device device) {
   if (!device.is_cuda()) return;
   Stream& stream = *current_context(device).stream;
   stream.run("compile", [&] {
     if (stream.capture_cache() == nullptr) return;
-    fail(
-        "compile",
-        "constants cannot be folded while a graph is being captured; call the program once before");
+    fail("compile",
+         "constants cannot be made while a graph is being captured; call the program once before");
   });
 }
-
-}  // namespace
 
 void fold_constants(Graph& graph) {
   const Uses uses(graph);
@@ -70,17 +79,40 @@ void fold_constants(Graph& graph) {
     if (!uses.can_share_results(node)) continue;
     const std::optional<Values> inputs = constant_inputs(graph, node);
     if (!inputs) continue;
-    refuse_capture(graph.variables[node.results[0]].device);
+    const bool is_volatile = std::ranges::any_of(node.inputs, [&](const Input& x) {
+      return x.variable != kNone && graph.variables[x.variable].is_volatile;
+    });
+    const bool is_view = node.op->launch == nullptr && graph.viewed(node, node.results[0]);
+    if (is_volatile && !is_view) continue;
+    refuse_graph_capture(graph.variables[node.results[0]].device);
     Values results = jagged::apply(*node.op, *inputs, node.attributes);
     const VariableId first = node.inputs.empty() ? kNone : node.inputs[0].variable;
     for (size_t i = 0; i < results.size(); ++i) {
       Variable& result = graph.variables[node.results[i]];
       result.constant = std::move(results[i]);
+      result.is_volatile = is_volatile;
       if (first != kNone) result.name = derived_name(*node.op, graph.variables[first].name);
     }
     node.op = nullptr;
   }
   std::erase_if(graph.nodes, [](const Node& node) { return node.op == nullptr; });
+}
+
+void share_equal_constants(Graph& graph, const Graph& other) {
+  std::vector<const Tensor*> known;
+  for (const Variable& x : other.variables) {
+    if (const Tensor* tensor = private_constant(x)) known.push_back(tensor);
+  }
+  for (Variable& x : graph.variables) {
+    const Tensor* own = private_constant(x);
+    if (own == nullptr) continue;
+    const auto equal = std::ranges::find_if(known, [&](const Tensor* candidate) {
+      return candidate->dtype() == own->dtype() && candidate->sizes() == own->sizes() &&
+             (candidate->data() == own->data() ||
+              std::memcmp(candidate->data(), own->data(), byte_count(*own)) == 0);
+    });
+    if (equal != known.end()) x.constant = **equal;
+  }
 }
 
 PackedConstants pack_weights(Graph& graph, const PackedConstants& known) {

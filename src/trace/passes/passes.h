@@ -32,6 +32,10 @@ void fuse_elementwise_chains(Graph& graph);
 void fold_constants(Graph& graph);
 // Gives those that the graph uses: from `known`, or new.
 PackedConstants pack_weights(Graph& graph, const PackedConstants& known);
+// So that a program's traces hold one copy of what each of them has copied.
+void share_equal_constants(Graph& graph, const Graph& other);
+// Throws if a CUDA graph is being captured on that device.
+void refuse_graph_capture(Device device);
 
 void optimize_without_data(Graph& graph);
 PackedConstants optimize(Graph& graph, const PackedConstants& known);
