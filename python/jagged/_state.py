@@ -6,12 +6,13 @@ import functools
 import operator
 import sys
 import types
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
 from jagged import _core
-from jagged._code import reads_of
+from jagged._code import asks_for_exact_int, reads_of
+from jagged._random import global_generators, is_generator, may_draw, states_of
 
 # Where an object keeps its programs. They are no part of its state.
 ATTACHED = "_jagged_programs"
@@ -77,6 +78,9 @@ class _Walk:
         # For each attribute, whether the code does nothing but append to it.
         self.names: dict[str, bool] = {}
         self.is_reflective = False
+        self.needs_exact_ints = False
+        self.may_draw = False
+        self.generators: list[Any] = []
         self._seen: dict[int, object] = {}
         self._bound: set[tuple[int, str]] = set()
         self._holders: dict[str, list[Mapping[str, Any]]] = collections.defaultdict(list)
@@ -139,9 +143,13 @@ class _Walk:
         elif issubclass(kind, type):
             self._visit_class(value)
         elif torch and issubclass(kind, torch.Tensor):
+            if torch.nn.parameter.is_lazy(value):
+                return
             self.torch_tensors.append((value, name))
-            if value.is_cpu and value.layout is torch.strided and not value.is_nested:
+            if value.is_cpu and _has_address(value):
                 self.arrays.append(value.detach())
+        elif is_generator(kind):
+            self.generators.append(value)
         elif numpy and issubclass(kind, numpy.ndarray):
             if not value.dtype.hasobject and value.size:
                 self.arrays.append(value)
@@ -161,6 +169,7 @@ class _Walk:
                     self.attributes.append((cells[read], "cell_contents", read))
             if not is_users:
                 continue
+            self.may_draw |= may_draw(read)
             if scope == "global":
                 self._bind(function.__globals__, read, only_appends)
             elif scope == "module":
@@ -170,6 +179,7 @@ class _Walk:
             if read in _REFLECTIVE:
                 self._reflect()
         if is_users:
+            self.needs_exact_ints |= asks_for_exact_int(function.__code__)
             self._follow([*(function.__defaults__ or ()), function.__kwdefaults__], name)
             if vars(function).keys() - {ATTACHED}:
                 self._add_namespace(vars(function), is_open=False)
@@ -210,9 +220,10 @@ class _Walk:
                 if type(slot) is types.MemberDescriptorType and hasattr(value, name):
                     self.attributes.append((value, name, name))
                     self._follow([getattr(value, name)], name)
-        if kind.__dictoffset__ == 0:
+        try:
+            namespace = object.__getattribute__(value, "__dict__")
+        except (AttributeError, TypeError):
             return
-        namespace = object.__getattribute__(value, "__dict__")
         self._add_namespace(namespace, is_open=_is_users(kind))
         self._bind(namespace, "__wrapped__")
         # The code of a library's own classes is not read, so all that they show counts.
@@ -230,18 +241,20 @@ def _watchable(array: Any) -> list[_core.Tensor]:  # noqa: ANN401
     """Its memory as a Tensor: as bytes if the library lacks its dtype, or else not at all."""
     with contextlib.suppress(_core.InvalidArgument):
         return [_core.Tensor(array)]
-    as_byte = sys.modules["torch"].bool if hasattr(array, "data_ptr") else bool
+    is_torchs = hasattr(array, "data_ptr")
+    if not (array.is_contiguous() if is_torchs else array.flags.c_contiguous):
+        return []
+    as_byte = sys.modules["torch"].bool if is_torchs else bool
     with contextlib.suppress(_core.InvalidArgument, RuntimeError, ValueError):
         return [_core.Tensor(array.reshape(-1).view(as_byte))]
     return []
 
 
-def _has_version(tensor: Any) -> bool:  # noqa: ANN401
-    return bool(not tensor.is_inference())
-
-
 def _has_address(tensor: Any) -> bool:  # noqa: ANN401
-    return bool(tensor.layout is sys.modules["torch"].strided and not tensor.is_nested)
+    try:
+        return bool(not tensor.is_nested and tensor.data_ptr() >= 0)
+    except RuntimeError:  # It is sparse, or wraps other tensors.
+        return False
 
 
 class _Readings:
@@ -271,33 +284,24 @@ def _column(rows: Iterable[tuple[Any, ...]], index: int) -> list[Any]:
     return [row[index] for row in rows]
 
 
-def _readings_of(walk: _Walk) -> Iterable[_Readings]:
-    def each(read: Callable[..., Any], rows: list[Any], count: int, by_value: bool) -> _Readings:
-        columns = [_column(rows, i) for i in range(count)]
-        return _Readings(functools.partial(map, read, *columns), _column(rows, -1), by_value)
+def _read_each(read: Callable[..., Any], rows: list[Any], count: int, by_value: bool) -> _Readings:
+    """A row starts with `count` arguments for `read`, and ends with a name."""
+    columns = [_column(rows, i) for i in range(count)]
+    return _Readings(functools.partial(map, read, *columns), _column(rows, -1), by_value)
 
-    torch_tensors = walk.torch_tensors
-    for read, rows, count, by_value in [
-        (operator.getitem, walk.items, 2, False),
-        (getattr, walk.attributes, 2, False),
-        (len, walk.sized, 1, True),
-        (
-            operator.attrgetter("_version"),
-            [x for x in torch_tensors if _has_version(x[0])],
-            1,
-            True,
-        ),
-        (operator.attrgetter("requires_grad"), torch_tensors, 1, True),
-        # Assigning to .data, as Module.to does, changes the address and not the version.
-        (
-            operator.methodcaller("data_ptr"),
-            [x for x in torch_tensors if _has_address(x[0])],
-            1,
-            True,
-        ),
-    ]:
-        if rows:
-            yield each(read, rows, count, by_value)  # type: ignore[arg-type]
+
+def _readings_of(walk: _Walk) -> Iterator[_Readings]:
+    if walk.items:
+        yield _read_each(operator.getitem, walk.items, 2, by_value=False)
+    if walk.attributes:
+        yield _read_each(getattr, walk.attributes, 2, by_value=False)
+    if walk.sized:
+        yield _read_each(len, walk.sized, 1, by_value=True)
+    if versioned := [row for row in walk.torch_tensors if not row[0].is_inference()]:
+        yield _read_each(operator.attrgetter("_version"), versioned, 1, by_value=True)
+    # Assigning to .data, as Module.to does, changes the address and not the version.
+    if addressed := [row for row in walk.torch_tensors if _has_address(row[0])]:
+        yield _read_each(sys.modules["torch"].Tensor.data_ptr, addressed, 1, by_value=True)
     if walk.contents:
         names = [name for view, name in walk.contents for _ in view]
         views = _column(walk.contents, 0)
@@ -317,10 +321,30 @@ class State:
         self._sizes = list(map(len, walk.namespaces))
         tensors = [x for array in walk.arrays for x in _watchable(array)]
         self._was_written = _core._watch_for_writes(tensors) if tensors else None
-        self.has_parameters = any(tensor.requires_grad for tensor, _ in walk.torch_tensors)
+        self._generators = walk.generators + (global_generators() if walk.may_draw else [])
+        self._has_drawn = False
+        self.needs_exact_ints = walk.needs_exact_ints
+        self._torch_tensors = _column(walk.torch_tensors, 0)
+
+    def watches_all(self, torch_tensor_ids: Iterable[int]) -> bool:
+        return set(map(id, self._torch_tensors)).issuperset(torch_tensor_ids)
+
+    def needs_autograd(self) -> bool:
+        """Whether PyTorch would now want the gradient of a captured tensor."""
+        if not self._torch_tensors or not sys.modules["torch"].is_grad_enabled():
+            return False
+        return any(map(operator.attrgetter("requires_grad"), self._torch_tensors))
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        before = states_of(self._generators)
+        yield
+        self._has_drawn |= states_of(self._generators) != before
 
     def change(self) -> str | None:
         """Why traces of the function may be out of date."""
+        if self._has_drawn:
+            return "the function draws random numbers"
         try:
             for readings in self._readings:
                 if name := readings.first_change():

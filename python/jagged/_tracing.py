@@ -1,11 +1,11 @@
 """trace, examine, compile and operations of your own, for Python functions."""
 
+import contextlib
 import copy
 import functools
 import inspect
 import operator
 import os
-import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -42,7 +42,7 @@ class _OutputTree:
     """What a function returned, with holes for the leaves. It lives as long as its trace."""
 
     def __init__(self, model: object) -> None:
-        self.model = model
+        self.model: Any = model
 
 
 # A trace refers to an Operation's functions weakly, since the garbage collector cannot see into it.
@@ -61,7 +61,10 @@ class _Call:
         self.differentiation: tuple[list[bool], bool] | None = None
         # How many of the last results take no part in it; known after run.
         self.auxiliary = 0
+        # These two only if the trace will be kept.
         self.operations: _Operations | None = None
+        self.state: State | None = None
+        self.was_traced = False
         self._function = function
         self._given = args, kwargs
         try:
@@ -86,8 +89,6 @@ class _Call:
         return names
 
     def submit(self, use: Callable[["_Call"], R]) -> R:
-        if _core.is_tracing():
-            return use(self)
         token = _USED.set([])
         try:
             return use(self)
@@ -95,10 +96,14 @@ class _Call:
             _USED.reset(token)
 
     def run(self, symbolic: list[Any]) -> tuple[list[Any], _OutputTree]:
+        self.was_traced = True
+        if self.state and self.state.needs_exact_ints:
+            symbolic = [int(x) if isinstance(x, _core.SymInt) else x for x in symbolic]
         args, kwargs = cast(Any, put_together(self.model, iter(symbolic)))
         parts = [*args, *kwargs.values()]
         before = list(map(_contents, parts))
-        result = self._function(*args, **kwargs)
+        with self.state.tracing() if self.state else contextlib.nullcontext():
+            result = self._function(*args, **kwargs)
         for i, (part, old) in enumerate(zip(parts, before, strict=True)):
             new = _contents(part)
             if len(new) != len(old) or not all(map(operator.is_, old, new)):
@@ -139,21 +144,31 @@ class _Traces:
         self.cache = _core._TraceCache(max_traces, graph)
         self.operations = _Operations()
         self._state: State | None = None
+        # Whether a trace has PyTorch tensors that the state lacks, as behind a jagged.Tensor.
+        self._polls_versions = False
 
     def run(self, call: _Call) -> tuple[list[Any], Any, Any]:
         """The result's leaves and model, and the rest of a differentiated call."""
-        if not _core.is_tracing():
-            state = self._state
-            if state is not None and (reason := state.change()):
-                self.cache.forget(reason)
-                state = self._state = None
-            if state is None:
-                state = self._state = State(call._function)
-            # Whether a parameter may be used depends on it.
-            if state.has_parameters and sys.modules["torch"].is_grad_enabled():
-                call.structure += " in grad mode"
-            call.operations = self.operations
-        leaves, tree, way_back = call.submit(self.cache.run)
+        if _core.is_tracing():
+            leaves, tree, way_back = self.cache.run(call)
+            return leaves, cast(_OutputTree, tree).model, way_back
+        state = self._state
+        if state is not None and (reason := state.change()):
+            self.cache.forget(reason)
+            state = self._state = None
+        if state is None:
+            state = self._state = State(call._function)
+        if self._polls_versions:
+            self.cache.poll_versions()
+        # A trace from no_grad must not serve a call that would lose gradients.
+        if state.needs_autograd():
+            call.structure += " in grad mode"
+        call.operations, call.state = self.operations, state
+        try:
+            leaves, tree, way_back = call.submit(self.cache.run)
+        finally:
+            if call.was_traced and not state.watches_all(self.cache.version_sources()):
+                self._polls_versions = True
         return leaves, cast(_OutputTree, tree).model, way_back
 
 
@@ -287,8 +302,8 @@ class Operation(Traced):
         kernels = without_result(cpu), without_result(cuda)
         self._functions = rule, *kernels, gradients if gradient else None
         # Weakly, since the garbage collector cannot see the library's references.
-        proxies: list[Any] = [f and weakref.proxy(f) for f in self._functions]
-        self._operation = _core._Operation(name, *proxies, batch_invariant=batch_invariant)
+        arguments: list[Any] = [*(f and weakref.proxy(f) for f in self._functions), batch_invariant]
+        self._operation = _core._Operation(name, *arguments)
 
     def _traced_functions(self) -> Iterable[object]:
         return self._definition["shape_rule"], self._definition["gradient"]

@@ -22,6 +22,17 @@ std::shared_ptr<PyObject> held_without_gil(nb::object object) {
           }};
 }
 
+// If set, each PyTorch tensor whose version is read adds its id.
+thread_local std::vector<uintptr_t>* polled_ids = nullptr;
+
+std::vector<uintptr_t> version_sources(const detail::TraceCache& cache) {
+  std::vector<uintptr_t> ids;
+  polled_ids = &ids;
+  const std::unique_ptr<void, void (*)(void*)> reset(&ids, [](void*) { polled_ids = nullptr; });
+  cache.poll_versions();
+  return ids;
+}
+
 // Over a jagged._tracing._Call. It is made with the GIL and used without.
 class PythonCall final : public detail::Traceable {
  public:
@@ -173,7 +184,6 @@ void bind_cache(nb::module_& module) {
           "max_traces"_a, "graph"_a.none())
       .def("run",
            [](const TraceCache& cache, nb::handle call) {
-             cache.poll_versions();
              detail::Returned returned =
                  with_call(call, [&](const PythonCall& x) { return cache.run(x); });
              auto* model = static_cast<PyObject*>(const_cast<void*>(returned.model.get()));
@@ -182,6 +192,8 @@ void bind_cache(nb::module_& module) {
              return std::tuple(std::move(returned.leaves), nb::borrow(model), std::move(way_back));
            })
       .def("forget", &TraceCache::forget, "reason"_a)
+      .def("poll_versions", &TraceCache::poll_versions)
+      .def("version_sources", &version_sources)
       .def("stats", &TraceCache::stats)
       .def("traces", &TraceCache::traces);
   module.def("_watch_for_writes", &detail::watch_for_writes, "tensors"_a);
@@ -220,6 +232,7 @@ void follow_version(const Tensor& imported, nb::handle array) {
   detail::set_version_source(imported, [held = held_without_gil(nb::borrow(array))] {
     const nb::gil_scoped_acquire gil;
     const nb::handle tensor = held.get();
+    if (polled_ids != nullptr) polled_ids->push_back(reinterpret_cast<uintptr_t>(tensor.ptr()));
     // Assigning to .data, as Module.to does, changes the address and not the version.
     constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
     return static_cast<int64_t>(nb::cast<uint64_t>(tensor.attr(address)()) * kOdd +

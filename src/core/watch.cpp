@@ -138,7 +138,7 @@ void note_loan_ended(const Tensor& x) noexcept {
 }
 
 Watch::~Watch() {
-  if (items_.empty()) return;
+  if (!is_listed_) return;
   WatchList::get().remove([&](const WatchList::Entry& entry) { return entry.watch == this; });
 }
 
@@ -159,7 +159,7 @@ void Watch::add(const Tensor& x) {
   added_.insert(&impl);
   if (state == nullptr) return;
   if (state->version) items_.back().versioned = with_own_handle(x);
-  state->was_watched = true;
+  state->was_watched = is_listed_ = true;
   WatchList::get().add({items_.back().addresses, state, this, samples_whole(x)});
 }
 

@@ -89,6 +89,7 @@ class Watch : public std::enable_shared_from_this<Watch> {
   std::vector<Item> items_;
   std::unordered_set<const Tensor::Impl*> added_;
   std::vector<std::weak_ptr<const Tensor::Impl>> handles_;
+  bool is_listed_ = false;
   mutable std::atomic<bool> was_written_ = false;
   std::atomic<bool> was_exposed_ = false;
   std::atomic<bool> has_other_writers_ = false;

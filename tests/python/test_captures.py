@@ -8,6 +8,7 @@ import gc
 import math
 import numbers
 import pickle
+import random
 import types
 import weakref
 
@@ -140,6 +141,15 @@ def test_written_weights_are_packed_again(make, write):
     assert program.stats().traces == 2
 
 
+def test_a_trace_from_no_grad_does_not_serve_a_call_in_grad_mode():
+    weight = torch.nn.Parameter(torch.ones(1))
+    program = jagged.compile(lambda x: x * weight.detach())
+    with torch.no_grad():
+        program(ONE)
+    program(ONE)
+    assert "in grad mode" in program.stats().retrace_reasons[0]
+
+
 def test_a_wrapped_tensor_is_watched_and_not_copied():
     table = torch.ones(LONG)
     wrapped = jagged.Tensor(table)
@@ -241,6 +251,21 @@ def test_a_function_that_updates_what_it_reads_runs_each_time_or_raises():
         accumulate(ONE)
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: random.random(),
+        lambda: np.random.rand(),
+        lambda: torch.rand(1),
+        np.random.default_rng(0).random,
+        functools.partial(torch.rand, 1, generator=torch.Generator()),
+    ],
+)
+def test_random_numbers_are_drawn_in_each_call(draw):
+    program = jagged.compile(lambda x: x * draw())
+    assert len({program(ONE).item() for _ in range(3)}) == 3
+
+
 def test_changing_an_arguments_container_is_an_error():
     def accumulate(state, x):
         state["n"] = state["n"] + x
@@ -324,6 +349,8 @@ def test_a_pullback_sees_pytorchs_writes_and_is_safe_from_numpys():
         lambda n: {3: "a", -1: "b"}.get(n, "c"),
         lambda n: copy.deepcopy(n),
         lambda n: n + True,
+        lambda n: type(n) is int,
+        lambda n: type(n) in (int, float),
     ],
 )
 def test_each_use_of_an_int_equals_eager(use):
