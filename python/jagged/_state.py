@@ -28,6 +28,7 @@ _REFLECTIVE = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 _MODULE_NAMES = "forward training _parameters _buffers _modules _forward_hooks _forward_pre_hooks"
 # These read every field, and run only where the code asks for them.
 _EXPLICIT_METHODS = {"__eq__", "__repr__", "__getstate__", "__reduce__", "__reduce_ex__"}
+_CONSTRUCTORS = {"__new__", "__init__", "__post_init__", "__init_subclass__", "__setattr__"}
 _ATOMS = (bool, int, float, complex, str, bytes, type(None))
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
@@ -81,6 +82,7 @@ class _Walk:
         self.needs_exact_ints = False
         self.may_draw = False
         self.generators: list[Any] = []
+        self._package = _package(getattr(function, "__module__", None))
         self._seen: dict[int, object] = {}
         self._bound: set[tuple[int, str]] = set()
         self._holders: dict[str, list[Mapping[str, Any]]] = collections.defaultdict(list)
@@ -91,6 +93,11 @@ class _Walk:
             if type(value) not in _ATOMS and id(value) not in self._seen:
                 self._seen[id(value)] = value
                 self._visit(value, name)
+
+    def _is_framework(self, module: Any) -> bool:  # noqa: ANN401
+        """Whether it is of an installed package, other than the traced function's own."""
+        path = getattr(sys.modules.get(module), "__file__", None) or ""
+        return "-packages" in path and _package(module) != self._package
 
     def _follow(self, values: Iterable[object], name: str, only_appends: bool = False) -> None:
         self._left += [(x, name) for x in values if not (only_appends and type(x) is list)]
@@ -160,7 +167,8 @@ class _Walk:
 
     def _visit_function(self, function: types.FunctionType, name: str) -> None:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        is_users = _package(function.__globals__.get("__name__")) not in _LIBRARIES
+        module = function.__globals__.get("__name__")
+        is_users, is_framework = _package(module) not in _LIBRARIES, self._is_framework(module)
         for scope, read, only_appends in reads_of(function.__code__):
             # A library's function may be a decorator's, which holds the user's in a cell.
             if scope == "cell" and read in cells:
@@ -171,8 +179,11 @@ class _Walk:
                 continue
             self.may_draw |= may_draw(read)
             if scope == "global":
-                self._bind(function.__globals__, read, only_appends)
-            elif scope == "module":
+                value = function.__globals__.get(read)
+                is_helper = type(value) is types.FunctionType and value.__module__ == module
+                if not is_framework or is_helper or type(value) in _ATOMS:
+                    self._bind(function.__globals__, read, only_appends)
+            elif scope == "module" and not is_framework:
                 self._follow([sys.modules.get(read), sys.modules.get(_package(read))], read)
             elif scope == "attribute":
                 self._read_attribute(read, only_appends)
@@ -189,9 +200,12 @@ class _Walk:
             return
         self._follow(kind.__bases__, kind.__name__)
         namespace = vars(kind)
-        self._add_namespace(namespace, is_open=True)
+        # A framework's methods and constructors lead to all of the framework.
+        is_framework = self._is_framework(kind.__module__)
+        self._add_namespace(namespace, is_open=not is_framework)
+        skipped = _EXPLICIT_METHODS | _CONSTRUCTORS if is_framework else _EXPLICIT_METHODS
         for name, part in list(namespace.items()):
-            is_special = str(name).startswith("__") and name not in _EXPLICIT_METHODS
+            is_special = str(name).startswith("__") and name not in skipped
             if is_special and (type(part) is types.FunctionType or isinstance(part, Traced)):
                 self._bind(namespace, name)
 
@@ -210,7 +224,9 @@ class _Walk:
             self.sized.append((views[0], name))
         if 0 < len(views[0]) <= _MOST_ITEMS:
             self.contents += [(view, name) for view in views if is_mutable]
-            self._follow(chain(*views), name)
+            self._follow(views[0], name)
+            for key, item in zip(views[0], views[-1], strict=False):
+                self._follow([item], key if type(key) is str else name)
 
     def _visit_object(self, value: object) -> None:
         kind = type(value)
