@@ -42,8 +42,8 @@ Loan::Loan(Tensor tensor, std::optional<CudaStream> stream)
 }
 
 Loan::~Loan() {
-  note_loan_ended(tensor_);
   try {
+    note_loan_ended(tensor_);
     if (stream_) end_use(tensor_, *stream_);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // The device has failed or the process is ending, and either way nothing will run on it.

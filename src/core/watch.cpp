@@ -130,7 +130,7 @@ void note_loan_begun(const Tensor& x) {
 }
 
 // A trace that was made during the loan has a copy, which may be out of date and is needless now.
-void note_loan_ended(const Tensor& x) noexcept {
+void note_loan_ended(const Tensor& x) {
   WriteState* state = write_state(x);
   if (state == nullptr || !x.is_writable()) return;
   --state->loans;

@@ -24,7 +24,7 @@ void note_write(const Tensor& x);
 // The caller is about to get the means to write to x, and may or may not use them.
 void note_exposure(const Tensor& x);
 void note_loan_begun(const Tensor& x);
-void note_loan_ended(const Tensor& x) noexcept;
+void note_loan_ended(const Tensor& x);
 
 // A user's kernel changes nothing but its results, so what it exposes is only read.
 class UsersKernelScope {
