@@ -34,6 +34,9 @@ Tensor import_indices(nb::handle object);
 // A copy on the CPU of a list of bools.
 Tensor import_mask(const nb::list& entries);
 
+// Lets programs see PyTorch's writes to the array that `imported` was just made from.
+void follow_version(const Tensor& imported, nb::handle array);
+
 // The two methods of DLPack.
 std::pair<int, int> dlpack_device(Device device);
 nb::object export_capsule(Tensor tensor, const nb::kwargs& options);
