@@ -55,7 +55,7 @@ TEST_F(Load, RewritingAFileChangesNoTensorAndStopsFurtherReads) {
   for (const std::string& later : {one_float("a", 2), std::string("short")}) {
     const Checkpoint checkpoint = load(one_float("a", 1));
     const Tensor a = checkpoint.tensor("a");
-    folder_.write("f.st", later);
+    std::ofstream(folder_ / "f.st", std::ios::binary) << later;
     EXPECT_EQ(floats(a), Floats{1});
     EXPECT_FILE_ERROR(checkpoint.tensor("a"), "f.st", "has been written to since it was opened");
   }

@@ -57,6 +57,7 @@ TEST_P(SaveOnDevice, KeepsEveryDTypeAndLayout) {
   save_safetensors(folder / "all", tensors);
 
   const Checkpoint loaded = load_safetensors(folder / "all");
+  const Checkpoint mapped = load_safetensors(folder / "all", {.map = true});
   EXPECT_EQ(loaded.names().size(), tensors.size());
   EXPECT_EQ(loaded.metadata(), Metadata());
   for (const auto& [name, saved] : tensors) {
@@ -66,7 +67,7 @@ TEST_P(SaveOnDevice, KeepsEveryDTypeAndLayout) {
     } else {
       expect_same(loaded.tensor(name), std::get<Tensor>(saved));
       // Aligned, so never copied.
-      EXPECT_EQ(loaded.tensor(name).data(), loaded.tensor(name).data());
+      EXPECT_EQ(mapped.tensor(name).data(), mapped.tensor(name).data());
     }
   }
 }
