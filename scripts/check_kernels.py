@@ -13,6 +13,8 @@ from pathlib import Path
 
 # These must be there. Any others that were built are checked too.
 ARCHITECTURES = ["sm_80", "sm_90"]
+# Registers are tuned for those two. Elsewhere a kernel may spill a few.
+UNTUNED_STACK_BYTES = 16
 ATTENTION = re.compile(r"jagged::kernels::cuda::attention_(backward_)?kernel<")
 # Parts of the names of the other kernels that are checked.
 TENSOR_CORE_PRODUCTS = "products_kernel<jagged::kernels::cuda::HalfTile"
@@ -66,11 +68,12 @@ def shape_of(name: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\b\d+\b", name.partition(">")[0])))
 
 
-def faults(code: Code, on_tensor_cores: bool) -> Iterator[str]:
+def faults(code: Code, on_tensor_cores: bool, is_tuned: bool) -> Iterator[str]:
     if code.registers is None or not code.opcodes:
         yield "has no machine code"
         return
-    if code.stack_bytes or code.opcodes & {"STL", "LDL"}:
+    spills = code.stack_bytes or code.opcodes & {"STL", "LDL"}
+    if spills and (is_tuned or code.stack_bytes > UNTUNED_STACK_BYTES):
         yield f"uses local memory ({code.stack_bytes} bytes of stack)"
     if code.opcodes & FLOAT64:
         yield "uses float64"
@@ -106,7 +109,8 @@ def problems(kernels: Kernels, ptx: str) -> Iterator[str]:
         for architecture in (
             ["sm_90"] if HOPPER in name else dict.fromkeys([*ARCHITECTURES, *codes])
         ):
-            for fault in faults(codes.get(architecture, Code()), on_tensor_cores):
+            code = codes.get(architecture, Code())
+            for fault in faults(code, on_tensor_cores, architecture in ARCHITECTURES):
                 yield f"{label} on {architecture} {fault}"
 
 

@@ -1,5 +1,7 @@
 #include "src/io/stored_tensor.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <new>
 
@@ -32,16 +34,28 @@ bool is_usable_in_place(std::string_view bytes, DType dtype) {
   return std::ranges::all_of(bytes, [](unsigned char byte) { return byte <= 1; });
 }
 
+// A context's pool, and the heap too, would keep a weight's memory after it has been packed.
+std::shared_ptr<char> allocate_elements(size_t bytes) {
+  constexpr size_t kLeastMapped = size_t{1} << 18;
+  static constexpr std::align_val_t kCacheLine{64};
+  if (bytes < kLeastMapped) {
+    return {static_cast<char*>(operator new(bytes, kCacheLine)),
+            [](char* data) { operator delete(data, kCacheLine); }};
+  }
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  // Page faults would otherwise take longer than the reading.
+  madvise(pages, bytes, MADV_HUGEPAGE);
+  return {static_cast<char*>(pages), [bytes](char* data) { munmap(data, bytes); }};
+}
+
 std::shared_ptr<const void> elements_of(std::string_view operation, const StoredTensor& stored,
                                         DType dtype) {
   if (stored.mapped) {
     const std::string_view bytes(stored.mapped.get() + stored.offset, stored.size());
     if (is_usable_in_place(bytes, dtype)) return {stored.mapped, bytes.data()};
   }
-  // Not from a context's pool, which would keep a weight's memory after it has been packed.
-  static constexpr std::align_val_t kCacheLine{64};
-  const std::shared_ptr<char> copy(static_cast<char*>(operator new(stored.size(), kCacheLine)),
-                                   [](char* data) { operator delete(data, kCacheLine); });
+  const std::shared_ptr<char> copy = allocate_elements(stored.size());
   const std::span bytes(copy.get(), stored.size());
   stored.file->read(operation, stored.offset, bytes);
   if (dtype == DType::boolean) {

@@ -55,7 +55,7 @@ def test_good_code_passes():
         (listing(others=GOOD[:2]), "HalfTile>() on sm_80 lacks HMMA"),
         (listing(others=[*GOOD, "DFMA R0, R2, R4, R0"]), "uses float64"),
         (listing().replace("norm_kernel", "renamed"), "there is no norm_kernel"),
-        (listing() + listing(stack=8, architectures=["sm_120"]), "on sm_120 uses local memory"),
+        (listing() + listing(stack=24, architectures=["sm_120"]), "on sm_120 uses local memory"),
         (listing([]), "has no machine code"),
         (listing(architectures=["sm_80"]), "on sm_90 has no machine code"),
         ("", "there is no bfloat16 forward attention kernel"),
