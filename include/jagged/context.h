@@ -100,7 +100,7 @@ class Context {
 
 // Makes this thread's operations use `context` until the scope ends, which must be on the same
 // thread. Throws if another thread has the context in scope. An operation takes the innermost
-// context for its inputs' device, or else the thread's own: single-threaded, on the default stream.
+// context for its inputs' device, or else the thread's own, which is on the default stream.
 class ContextScope {
  public:
   explicit ContextScope(Context& context);
@@ -113,6 +113,11 @@ class ContextScope {
   std::shared_ptr<Context::Impl> context_;
   ContextScope* outer_;
 };
+
+// The threads of operations outside any scope, from 1 to 1024, counting the calling one. It starts
+// at 1, and holds for the whole process, whose threads then share one pool.
+void set_num_threads(int threads);
+int get_num_threads();
 
 // The device of this thread's innermost scope, on which factories allocate; outside any, the CPU.
 Device current_device();

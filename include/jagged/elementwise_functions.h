@@ -41,6 +41,7 @@ JAGGED_UNARY(sign, not_bool)
 JAGGED_UNARY(floor, not_bool)
 JAGGED_UNARY(ceil, not_bool)
 JAGGED_UNARY(round, not_bool)
+JAGGED_UNARY(trunc, not_bool)
 JAGGED_UNARY(relu, not_bool)
 
 // These give float32 for integers and bools.
@@ -57,10 +58,13 @@ JAGGED_UNARY(erf, gives_float)
 JAGGED_UNARY(tanh, gives_float)
 JAGGED_UNARY(sigmoid, gives_float)
 JAGGED_UNARY(silu, gives_float)
+JAGGED_UNARY(logsigmoid, gives_float)
 
 // These have signatures of their own, with so many operands.
 JAGGED_OTHER(gelu, gives_float, 1)
 JAGGED_OTHER(gelu_tanh, gives_float, 1)
+JAGGED_OTHER(softplus, gives_float, 1)
+JAGGED_OTHER(trunc_divide, not_bool, 2)
 JAGGED_OTHER(where, any, 3)
 JAGGED_OTHER(clamp, not_bool, 3)
 

@@ -46,6 +46,8 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 // [B, j, ..., K] x [K, N] or [K]; or with a matrix for each sequence, [B, j, K] x [B, K, N]; or
 // for each head too, [B, j, H, K] or [B, H, j, K] x [B, H, K, N].
 JaggedTensor matmul(const JaggedTensor& a, const Tensor& b);
+// [K], [M, K] or [B, M, K] x [B, K, j]; or with heads, [B, H, M, K] x [B, H, K, j].
+JaggedTensor matmul(const Tensor& a, const JaggedTensor& b);
 // [B, K, j] x [B, j, N] to [B, K, N], which is zero for an empty sequence. With heads,
 // [B, H, K, j] x [B, H, j, N] or [B, j, H, N] to [B, H, K, N].
 Tensor matmul(const JaggedTensor& a, const JaggedTensor& b);

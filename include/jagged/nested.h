@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "jagged/elementwise.h"
 #include "jagged/embedding.h"
 #include "jagged/linear.h"
 #include "jagged/nested_tensor.h"
@@ -38,13 +39,15 @@ NestedTensor nested_from_padded(const Tensor& padded, const std::vector<Ragged>&
                                 const FromPaddedOptions& options = {});
 NestedTensor nested_narrow(const Tensor& padded, const std::vector<Ragged>& levels);
 
-// Selecting and joining. `slice` and `cat` take any dimension, and the others any that is not
-// ragged.
+// Selecting and joining. `slice`, `cat` and `flip` take any dimension, and the others any that is
+// not ragged.
 NestedTensor slice(const NestedTensor& x, Dim dim, const SymInt& start,
                    const std::optional<SymInt>& stop = {}, const SymInt& step = 1);
 NestedTensor select(const NestedTensor& x, Dim dim, const SymInt& index);
 NestedTensor index_select(const NestedTensor& x, Dim dim, const Indices& indices);
 NestedTensor cat(const std::vector<NestedTensor>& parts, Dim dim = 0);
+NestedTensor stack(const std::vector<NestedTensor>& parts, Dim dim);
+NestedTensor flip(const NestedTensor& x, const DimList& dims);
 
 // Views of the feature dimensions. A shape starts with x's batch size and nested ints, for any of
 // which -1 may stand.
@@ -69,6 +72,11 @@ NestedTensor zeros_like(const NestedTensor& x, std::optional<DType> dtype = {});
 NestedTensor ones_like(const NestedTensor& x, std::optional<DType> dtype = {});
 NestedTensor full_like(const NestedTensor& x, const Scalar& value, std::optional<DType> dtype = {});
 
+NestedTensor nan_to_num(const NestedTensor& x, const NanToNumOptions& options = {});
+NestedTensor masked_fill(const NestedTensor& x, const NestedTensor& mask, const Scalar& value);
+NestedTensor bucketize(const NestedTensor& x, const Tensor& boundaries,
+                       const BucketizeOptions& options = {});
+
 NestedTensor layer_norm(const NestedTensor& x, const std::optional<Tensor>& weight = {},
                         const std::optional<Tensor>& bias = {}, const NormOptions& options = {});
 NestedTensor rms_norm(const NestedTensor& x, const std::optional<Tensor>& weight = {},
@@ -81,26 +89,35 @@ NestedTensor linear(const NestedTensor& x, const PackedWeight& weight,
 // By one matrix [K, N] or vector [K].
 NestedTensor matmul(const NestedTensor& a, const Tensor& b);
 
-NestedTensor embedding(const NestedTensor& ids, const Tensor& table);
+NestedTensor embedding(const NestedTensor& ids, const Tensor& table,
+                       const EmbeddingOptions& options = {});
 NestedTensor embedding(const NestedTensor& ids, const PackedWeight& table);
 
 // As in EmbeddingBagOptions.
 struct NestedBagOptions {
   BagMode mode = BagMode::mean;
   std::optional<NestedTensor> per_sample_weights = {};
+  std::optional<int64_t> padding_idx = {};
 };
 
 // The bags are the last level: [B, j0, j1] gives [B, j0, D].
 NestedTensor embedding_bag(const NestedTensor& ids, const Tensor& table,
                            const NestedBagOptions& options = {});
 
-// These take any dimension but the first, and reducing a level removes it. Along an outer level,
-// the lists of a group are lined up at their starts, as padding would: the sum of [[1, 2], [10]]
-// along dimension 1 is [11, 2]. There, keepdim is an error.
-NestedTensor sum(const NestedTensor& x, Dim dim, const ReduceOptions& options = {});
-NestedTensor mean(const NestedTensor& x, Dim dim, const ReduceOptions& options = {});
-NestedTensor max(const NestedTensor& x, Dim dim, const ReduceOptions& options = {});
-NestedTensor min(const NestedTensor& x, Dim dim, const ReduceOptions& options = {});
+// These take any dimensions but the first, with at most one level among them, which reducing
+// removes. Along an outer level, the lists of a group are lined up at their starts, as padding
+// would: the sum of [[1, 2], [10]] along dimension 1 is [11, 2]. There, keepdim is an error.
+NestedTensor sum(const NestedTensor& x, const DimList& dims, const ReduceOptions& options = {});
+NestedTensor mean(const NestedTensor& x, const DimList& dims, const ReduceOptions& options = {});
+NestedTensor max(const NestedTensor& x, const DimList& dims, const ReduceOptions& options = {});
+NestedTensor min(const NestedTensor& x, const DimList& dims, const ReduceOptions& options = {});
+NestedTensor prod(const NestedTensor& x, const DimList& dims, const ReduceOptions& options = {});
+NestedTensor any(const NestedTensor& x, const DimList& dims, const ReduceOptions& options = {});
+NestedTensor all(const NestedTensor& x, const DimList& dims, const ReduceOptions& options = {});
+NestedTensor logsumexp(const NestedTensor& x, const DimList& dims,
+                       const ReduceOptions& options = {});
+NestedTensor var(const NestedTensor& x, const DimList& dims, const VarianceOptions& options = {});
+NestedTensor std(const NestedTensor& x, const DimList& dims, const VarianceOptions& options = {});
 NestedTensor argmax(const NestedTensor& x, Dim dim, const ReduceOptions& options = {});
 NestedTensor argmin(const NestedTensor& x, Dim dim, const ReduceOptions& options = {});
 NestedTensor cumsum(const NestedTensor& x, Dim dim);
@@ -113,6 +130,12 @@ Tensor sum(const NestedTensor& x);
 Tensor mean(const NestedTensor& x);
 Tensor max(const NestedTensor& x);
 Tensor min(const NestedTensor& x);
+Tensor prod(const NestedTensor& x);
+Tensor any(const NestedTensor& x);
+Tensor all(const NestedTensor& x);
+Tensor logsumexp(const NestedTensor& x);
+Tensor var(const NestedTensor& x);
+Tensor std(const NestedTensor& x);
 Tensor argmax(const NestedTensor& x);
 Tensor argmin(const NestedTensor& x);
 

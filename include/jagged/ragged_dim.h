@@ -9,5 +9,11 @@ struct RaggedDim {
 };
 inline constexpr RaggedDim kRaggedDim{};
 
+// Names its first dimension, where the result is a Tensor: select(x, kBatchDim, 2).
+struct BatchDim {
+  explicit BatchDim() = default;
+};
+inline constexpr BatchDim kBatchDim{};
+
 #pragma GCC visibility pop
 }  // namespace jagged

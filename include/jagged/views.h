@@ -6,6 +6,7 @@
 
 #include "jagged/jagged_tensor.h"
 #include "jagged/ragged.h"
+#include "jagged/ragged_dim.h"
 #include "jagged/tensor.h"
 
 // Results share memory with their input; only reshape and flatten may copy instead. A
@@ -54,13 +55,25 @@ Tensor slice(const Tensor& x, Dim dim, const SymInt& start, const std::optional<
 JaggedTensor slice(const JaggedTensor& x, Dim dim, const SymInt& start,
                    const std::optional<SymInt>& stop = {}, const SymInt& step = 1);
 
-// One index of a dense dimension, which is removed. One sequence is x[i].
+// As `slice`, but all `length` indices from `start` must be there, in every sequence.
+Tensor narrow(const Tensor& x, Dim dim, const SymInt& start, const SymInt& length);
+JaggedTensor narrow(const JaggedTensor& x, Dim dim, const SymInt& start, const SymInt& length);
+
+// One index of a dimension, which is removed.
 Tensor select(const Tensor& x, Dim dim, const SymInt& index);
 JaggedTensor select(const JaggedTensor& x, Dim dim, const SymInt& index);
+// x[index].
+Tensor select(const JaggedTensor& x, BatchDim dim, const SymInt& index);
+// A copy of one token of each sequence, all of which must have it: [B, j, ...] gives [B, ...].
+Tensor select(const JaggedTensor& x, RaggedDim dim, const SymInt& index);
 
 // Pieces of `size`, the last perhaps smaller, along any dimension but the ragged one.
 std::vector<Tensor> split(const Tensor& x, const SymInt& size, Dim dim = 0);
 std::vector<JaggedTensor> split(const JaggedTensor& x, const SymInt& size, Dim dim = 0);
+
+// The same, with the least size that gives no more than `chunks` pieces.
+std::vector<Tensor> chunk(const Tensor& x, int64_t chunks, Dim dim = 0);
+std::vector<JaggedTensor> chunk(const JaggedTensor& x, int64_t chunks, Dim dim = 0);
 
 // Pieces of the given sizes, which must add up to the whole.
 std::vector<Tensor> split_with_sizes(const Tensor& x, const Shape& sizes, Dim dim = 0);

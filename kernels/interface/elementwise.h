@@ -47,6 +47,7 @@ struct ElementwiseArgs {
   const Strided& result() const { return arrays[kResult].rows; }
   bool divides_integers() const {
     return arithmetic != DType::float32 && (function == detail::Elementwise::floor_divide ||
+                                            function == detail::Elementwise::trunc_divide ||
                                             function == detail::Elementwise::remainder);
   }
 };

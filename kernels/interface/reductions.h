@@ -11,15 +11,16 @@
 // The kernels that work along one dimension. Their results are packed and row-major.
 namespace jagged::kernels {
 
-enum class Reduction : uint8_t { sum, mean, max, min, argmax, argmin };
+enum class Reduction : uint8_t { sum, mean, prod, max, min, argmax, argmin };
 
 constexpr bool is_sum(Reduction r) { return r == Reduction::sum || r == Reduction::mean; }
 constexpr bool gives_index(Reduction r) { return r == Reduction::argmax || r == Reduction::argmin; }
 constexpr bool seeks_largest(Reduction r) { return r == Reduction::max || r == Reduction::argmax; }
 
 constexpr DType result_dtype(Reduction reduction, DType input) {
-  const bool widens = gives_index(reduction) || (is_sum(reduction) && !is_floating_point(input));
-  return widens ? DType::int64 : input;
+  const bool accumulates = is_sum(reduction) || reduction == Reduction::prod;
+  return gives_index(reduction) || (accumulates && !is_floating_point(input)) ? DType::int64
+                                                                              : input;
 }
 
 struct ReduceArgs {

@@ -65,6 +65,20 @@ JAGGED_HOST_DEVICE T floor_divide(T a, T b) {
 }
 
 template <class T>
+JAGGED_HOST_DEVICE T trunc_divide(T a, T b) {
+  if constexpr (std::floating_point<T>) {
+    return std::trunc(a / b);
+  } else {
+    return b == 0 || b == -1 ? wrapping(a) * wrapping(b) : a / b;
+  }
+}
+
+template <std::floating_point T>
+JAGGED_HOST_DEVICE T softplus(T x) {
+  return maximum<T>(x, 0) + std::log1p(std::exp(-std::fabs(x)));
+}
+
+template <class T>
 JAGGED_HOST_DEVICE T pow(T base, T exponent) {
   if constexpr (std::floating_point<T>) {
     return std::pow(base, exponent);
@@ -86,6 +100,7 @@ JAGGED_HOST_DEVICE auto visit_own_function(Elementwise function, const Visit& vi
     case Elementwise::floor: return visit([](T x) { return std::floor(x); });
     case Elementwise::ceil: return visit([](T x) { return std::ceil(x); });
     case Elementwise::round: return visit([](T x) { return std::rint(x); });
+    case Elementwise::trunc: return visit([](T x) { return std::trunc(x); });
     case Elementwise::exp: return visit([](T x) { return std::exp(x); });
     case Elementwise::expm1: return visit([](T x) { return std::expm1(x); });
     case Elementwise::log: return visit([](T x) { return std::log(x); });
@@ -98,6 +113,8 @@ JAGGED_HOST_DEVICE auto visit_own_function(Elementwise function, const Visit& vi
     case Elementwise::erf: return visit([](T x) { return std::erf(x); });
     case Elementwise::tanh: return visit([](T x) { return std::tanh(x); });
     case Elementwise::sigmoid: return visit([](T x) { return sigmoid(x); });
+    case Elementwise::softplus: return visit([](T x) { return softplus(x); });
+    case Elementwise::logsigmoid: return visit([](T x) { return -softplus(-x); });
     case Elementwise::isfinite: return visit([](T x) -> T { return std::isfinite(x); });
     case Elementwise::div: return visit([](T a, T b) { return a / b; });
     default: return visit_activation<T>(function, visit);
@@ -114,7 +131,7 @@ JAGGED_HOST_DEVICE auto visit_own_function(Elementwise function, const Visit& vi
     case Elementwise::bitwise_and: return visit([](T a, T b) { return a & b; });
     case Elementwise::bitwise_or: return visit([](T a, T b) { return a | b; });
     case Elementwise::bitwise_xor: return visit([](T a, T b) { return a ^ b; });
-    // The three ways to round.
+    // The four ways to round.
     default: return visit([](T x) { return x; });
   }
 }
@@ -131,6 +148,7 @@ JAGGED_HOST_DEVICE auto visit_function(Elementwise function, const Visit& visit)
     case Elementwise::sub: return visit([](T a, T b) -> T { return wrapping(a) - wrapping(b); });
     case Elementwise::mul: return visit([](T a, T b) -> T { return wrapping(a) * wrapping(b); });
     case Elementwise::floor_divide: return visit([](T a, T b) { return floor_divide(a, b); });
+    case Elementwise::trunc_divide: return visit([](T a, T b) { return trunc_divide(a, b); });
     case Elementwise::remainder: return visit([](T a, T b) { return remainder(a, b); });
     case Elementwise::pow: return visit([](T a, T b) { return pow(a, b); });
     case Elementwise::minimum: return visit([](T a, T b) { return minimum(a, b); });

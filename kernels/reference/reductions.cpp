@@ -49,6 +49,11 @@ int64_t add(int64_t a, int64_t b) {
   return static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
 }
 
+double multiply(double a, double b) { return a * b; }
+int64_t multiply(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+}
+
 // The first NaN, or else the first of the largest or smallest; -1 if there is none.
 template <class Number>
 int64_t find_extreme(const std::vector<Number>& x, bool largest) {
@@ -74,6 +79,11 @@ void reduce(const ReduceArgs& args, Resources& /*resources*/) {
         const auto give = [&](auto value) {
           put(value, args.result, segment * args.x.width + column, dtype);
         };
+        if (args.reduction == Reduction::prod) {
+          Number product = 1;
+          for (const Number element : x) product = multiply(product, element);
+          return give(product);
+        }
         if (is_sum(args.reduction)) {
           Number total = 0;
           for (const Number element : x) total = add(total, element);

@@ -1,9 +1,12 @@
 #include "src/ops/array.h"
 
 #include "jagged/copy.h"
+#include "jagged/embedding.h"
 #include "jagged/reductions.h"
 #include "jagged/views.h"
 #include "src/core/runtime/fail.h"
+#include "src/core/symbols/tracer.h"
+#include "src/core/tensor/shape.h"
 
 namespace jagged {
 
@@ -33,6 +36,18 @@ bool holds_floats(const Value& value) {
   return has_elements(value) && is_floating_point(Array(value).dtype());
 }
 
+void check_broadcasts_to(std::string_view operation, std::string_view what, const Array& x,
+                         const Array& like) {
+  const Checks checks(operation);
+  bool fits = x.dim() <= like.dim() && (x.batch() == nullptr || like.batch() != nullptr);
+  for (int64_t dim = -1; fits && dim >= -x.dim(); --dim) {
+    // The operation itself compares ragged sizes.
+    if (x.size(dim).is_nested() || like.size(dim).is_nested()) continue;
+    fits = stretches_to(x.size(dim), like.size(dim));
+  }
+  if (!fits) fail(operation, "{}, {}, does not broadcast to {}", what, x, like);
+}
+
 Array to(const Array& x, DType dtype) {
   return x.is_number() ? x : x.visit([&](const auto& own) { return to(own, dtype); });
 }
@@ -41,8 +56,32 @@ Array clone(const Array& x) {
   return x.visit([](const auto& own) { return clone(own); });
 }
 
+Array contiguous(const Array& x) {
+  return x.visit([](const auto& own) { return contiguous(own); });
+}
+
+Array stop_gradient(const Array& x) {
+  return x.visit([](const auto& own) { return stop_gradient(own); });
+}
+
+Array squeeze(const Array& x, Dim dim) {
+  return x.visit([&](const auto& own) { return squeeze(own, dim); });
+}
+
+Array reshape(const Array& x, const Shape& shape) {
+  return x.visit([&](const auto& own) { return reshape(own, shape); });
+}
+
+Array embedding(const Array& ids, const Tensor& table) {
+  return ids.visit([&](const auto& own) { return embedding(own, table); });
+}
+
 Array unsqueeze(const Array& x, Dim dim) {
   return x.visit([&](const auto& own) { return unsqueeze(own, dim); });
+}
+
+Tensor first_tokens(const JaggedTensor& x) {
+  return to(slice(x.ragged().packed().offsets(), 0, 0, x.size(0)), x.device());
 }
 
 Array sum_along(const Array& x, int64_t dim) {

@@ -31,6 +31,10 @@ class Array {
   const Scalar* scalar() const { return std::get_if<Scalar>(&held_); }
   const Tensor& dense() const { return std::get<Tensor>(held_); }
   const JaggedTensor& jagged() const { return std::get<JaggedTensor>(held_); }
+  template <class AnyTensor>
+  const AnyTensor& as() const {
+    return std::get<AnyTensor>(held_);
+  }
   detail::Argument argument() const;
 
   // The rest is not for numbers.
@@ -62,6 +66,10 @@ class Array {
 // Whether it is a Tensor or a JaggedTensor, and one of floats.
 bool has_elements(const Value& value);
 bool holds_floats(const Value& value);
+
+// Throws unless broadcasting x against `like` gives like's shape. `what` names x in the message.
+void check_broadcasts_to(std::string_view operation, std::string_view what, const Array& x,
+                         const Array& like);
 
 Array apply_elementwise(detail::Elementwise function, std::span<const detail::Argument> arguments);
 
@@ -102,6 +110,8 @@ JAGGED_ON_ARRAYS(sin, sin)
 JAGGED_ON_ARRAYS(cos, cos)
 JAGGED_ON_ARRAYS(erf, erf)
 JAGGED_ON_ARRAYS(sigmoid, sigmoid)
+JAGGED_ON_ARRAYS(logsigmoid, logsigmoid)
+JAGGED_ON_ARRAYS(isfinite, isfinite)
 
 #undef JAGGED_ARRAY_OPERATOR
 #undef JAGGED_ON_ARRAYS
@@ -109,7 +119,15 @@ JAGGED_ON_ARRAYS(sigmoid, sigmoid)
 Array to(const Array& x, DType dtype);
 inline Array widened(const Array& x) { return to(x, DType::float32); }
 Array clone(const Array& x);
+Array contiguous(const Array& x);
+Array stop_gradient(const Array& x);
+Array squeeze(const Array& x, Dim dim);
 Array unsqueeze(const Array& x, Dim dim);
+Array reshape(const Array& x, const Shape& shape);
+// The table's row for each id.
+Array embedding(const Array& ids, const Tensor& table);
+// i64[B], on x's device: where each sequence starts among the packed values.
+Tensor first_tokens(const JaggedTensor& x);
 // Along any dimension but a batch's first, which stays with size 1.
 Array sum_along(const Array& x, int64_t dim);
 

@@ -86,5 +86,8 @@ Tensor packed_rows(const Array& x, const Array& like);
 // Zeros of these sizes, to which each row of `rows` is added at its id in dimension `dim`. The ids'
 // dimensions stand there in `rows`.
 Tensor scattered_rows(const Shape& sizes, int64_t dim, const Array& ids, const Array& rows);
+// The gradient of x, whose elements at `index` along `dim` were taken and have the gradient g. If
+// that is the ragged dimension of either, it is 1.
+Array scattered_elements(const Value& x, int64_t dim, const Array& index, const Array& g);
 
 }  // namespace jagged

@@ -1,4 +1,4 @@
-// jagged-generate: continues each line of token ids, greedily.
+// jagged-generate: continues each line of token ids.
 
 #include <fmt/ranges.h>
 #include <jagged/jagged.h>
@@ -23,6 +23,7 @@ struct Arguments : ModelFlags {
   int64_t max_new_tokens = 0;
   bool ignores_end_tokens = false;
   bool is_eager = false;
+  int64_t seed = 0;
   SchedulerOptions scheduler;
 };
 
@@ -54,7 +55,10 @@ int64_t print_in_order(Scheduler& scheduler) {
 void generate(const Arguments& arguments) {
   std::vector<Request> requests;
   for (TokenIds& prompt : read_prompts(arguments.prompts, DecoderLimits::read(arguments.model))) {
-    requests.push_back({std::ssize(requests) + 1, std::move(prompt), arguments.max_new_tokens});
+    requests.push_back({.id = std::ssize(requests) + 1,
+                        .prompt = std::move(prompt),
+                        .max_new_tokens = arguments.max_new_tokens,
+                        .seed = arguments.seed + std::ssize(requests)});
   }
   const jagged::Device device = arguments.device();
   jagged::Context context({.threads = arguments.threads, .device = device});
@@ -87,14 +91,31 @@ int run(int argc, char** argv) {
       ->check(count)
       ->required();
   app.add_flag("--ignore-eos", arguments.ignores_end_tokens, "Go on past an end token");
-  app.add_option("--token-budget", arguments.scheduler.token_budget, "The most tokens in a step")
+  SchedulerOptions& scheduler = arguments.scheduler;
+  const CLI::Option* temperature =
+      app.add_option(
+             "--temperature", scheduler.temperature,
+             "Sample at this temperature; 0 takes the likeliest token, which is the default")
+          ->check(CLI::Range(0.0, 1e6));
+  const CLI::Option* top_k =
+      app.add_option("--top-k", scheduler.top_k, "Sample from this many of the likeliest tokens")
+          ->check(count);
+  const CLI::Option* top_p =
+      app.add_option("--top-p", scheduler.top_p,
+                     "Sample from the likeliest tokens whose chances add up to this")
+          ->check(CLI::Range(0.0, 1.0));
+  const CLI::Option* seed =
+      app.add_option("--seed", arguments.seed,
+                     "Sample with this seed for the first prompt, and the next for each later one")
+          ->check(CLI::Range(int64_t{0}, int64_t{1} << 62));
+  app.add_option("--token-budget", scheduler.token_budget, "The most tokens in a step")
       ->check(count)
       ->capture_default_str();
-  app.add_option("--prefill-chunk", arguments.scheduler.prefill_chunk,
+  app.add_option("--prefill-chunk", scheduler.prefill_chunk,
                  "The most tokens of one prompt in a step")
       ->check(count)
       ->capture_default_str();
-  app.add_option("--cache-tokens", arguments.scheduler.cache_tokens,
+  app.add_option("--cache-tokens", scheduler.cache_tokens,
                  "The KV cache's size; by default up to 4 GiB, or what one prompt needs")
       ->check(count);
   app.add_flag("--no-graphs", arguments.is_eager, "On a GPU, launch each kernel by itself");
@@ -102,10 +123,10 @@ int run(int argc, char** argv) {
       ->check(CLI::ExistingFile)
       ->required();
   if (const auto status = parse_arguments(app, argc, argv)) return *status;
-  if (arguments.scheduler.prefill_chunk > arguments.scheduler.token_budget) {
-    throw std::invalid_argument(
-        fmt::format("a step must hold a whole chunk: add --prefill-chunk={} or less",
-                    arguments.scheduler.token_budget));
+  if (!*temperature && (*top_k || *top_p || *seed)) scheduler.temperature = 1;
+  if (scheduler.prefill_chunk > scheduler.token_budget) {
+    throw std::invalid_argument(fmt::format(
+        "a step must hold a whole chunk: add --prefill-chunk={} or less", scheduler.token_budget));
   }
   generate(arguments);
   return 0;

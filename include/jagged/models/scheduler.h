@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "jagged/compile.h"
@@ -21,12 +22,18 @@ struct SchedulerOptions {
   bool stops_at_end_tokens = true;
   // On a GPU, a step of one token for each request is one CUDA graph.
   bool replays_graphs = true;
+  // As in jagged::sample. At a temperature of 0, the likeliest token is taken.
+  double temperature = 0;
+  std::optional<int64_t> top_k = {};
+  double top_p = 1;
 };
 
 struct Request {
   int64_t id = 0;
   TokenIds prompt;
   int64_t max_new_tokens = 0;
+  // Its draws depend on this and on its own tokens alone.
+  int64_t seed = 0;
 };
 
 enum class Ending : uint8_t {
@@ -47,7 +54,7 @@ struct Completion {
 // largest.
 int64_t default_cache_tokens(const Decoder& decoder, const std::vector<Request>& requests);
 
-// Greedy generation with continuous batching: a request joins as soon as a step and the cache have
+// Generation with continuous batching: a request joins as soon as a step and the cache have
 // room for it, and leaves as soon as it is done.
 class Scheduler {
  public:

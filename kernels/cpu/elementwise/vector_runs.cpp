@@ -78,6 +78,9 @@ HWY_INLINE Vec rounded(Vec x, Vec if_small) {
   return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0x1p23F)), hn::CopySign(if_small, x), x);
 }
 
+HWY_INLINE Vec trunc(Vec x) { return rounded(x, hn::Floor(hn::Abs(x))); }
+HWY_INLINE Vec softplus(Vec x) { return hn::Add(relu(x), log1p(exp(hn::Neg(hn::Abs(x))))); }
+
 }  // namespace
 
 #define JAGGED_RUN(function, parameters, ...) \
@@ -92,6 +95,7 @@ ElementwiseRun find_vector_run(Elementwise function) {
     JAGGED_RUN(floor, (Vec x), rounded(x, hn::Floor(x)));
     JAGGED_RUN(ceil, (Vec x), rounded(x, hn::Ceil(x)));
     JAGGED_RUN(round, (Vec x), rounded(x, hn::Round(x)));
+    JAGGED_RUN(trunc, (Vec x), trunc(x));
     JAGGED_RUN(exp, (Vec x), exp(x));
     JAGGED_RUN(expm1, (Vec x), expm1(x));
     JAGGED_RUN(log, (Vec x), log(x));
@@ -103,6 +107,8 @@ ElementwiseRun find_vector_run(Elementwise function) {
     JAGGED_RUN(cos, (Vec x), cos(x));
     JAGGED_RUN(erf, (Vec x), erf(x));
     JAGGED_RUN(tanh, (Vec x), tanh(x));
+    JAGGED_RUN(softplus, (Vec x), softplus(x));
+    JAGGED_RUN(logsigmoid, (Vec x), hn::Neg(softplus(hn::Neg(x))));
     JAGGED_RUN(isnan, (Vec x), truth(hn::IsNaN(x)));
     JAGGED_RUN(isfinite, (Vec x), truth(hn::IsFinite(x)));
     JAGGED_RUN(logical_not, (Vec x), truth(is_zero(x)));
@@ -110,6 +116,7 @@ ElementwiseRun find_vector_run(Elementwise function) {
     JAGGED_RUN(sub, (Vec a, Vec b), hn::Sub(a, b));
     JAGGED_RUN(mul, (Vec a, Vec b), hn::Mul(a, b));
     JAGGED_RUN(div, (Vec a, Vec b), hn::Div(a, b));
+    JAGGED_RUN(trunc_divide, (Vec a, Vec b), trunc(hn::Div(a, b)));
     JAGGED_RUN(minimum, (Vec a, Vec b), minimum(a, b));
     JAGGED_RUN(maximum, (Vec a, Vec b), maximum(a, b));
     JAGGED_RUN(eq, (Vec a, Vec b), truth(hn::Eq(a, b)));

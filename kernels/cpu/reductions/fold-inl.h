@@ -35,6 +35,30 @@ struct Sum {
 };
 
 template <class T>
+struct Product {
+  using State = typename Sum<T>::State;
+  static constexpr State kStart = 1;
+
+  static HWY_INLINE State lift(T x) { return static_cast<State>(x); }
+  static HWY_INLINE State merge(State a, State b) { return a * b; }
+  static HWY_INLINE WideVec lift_vector(const float* from) { return Sum<T>::lift_vector(from); }
+  static HWY_INLINE WideVec merge_vectors(WideVec a, WideVec b) { return hn::Mul(a, b); }
+  static HWY_INLINE double of_run(const Tile<const float>& x) {
+    WideVec products = hn::Set(kDoubles, 1);
+    int64_t i = 0;
+    for (; i + kWideLanes <= x.rows; i += kWideLanes) {
+      products = hn::Mul(products, lift_vector(x.data + i));
+    }
+    double lanes[kWideLanes];
+    hn::StoreU(products, kDoubles, lanes);
+    double product = 1;
+    for (const double lane : lanes) product *= lane;
+    for (; i < x.rows; ++i) product *= x.data[i];
+    return product;
+  }
+};
+
+template <class T>
 HWY_INLINE bool is_nan(T x) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }

@@ -46,9 +46,10 @@ class ResultWriter {
   ConvertRun convert_;
 };
 
-template <class T, bool kIsRun>
-void sum(const ReduceArgs& args, const PiecePlan& plan) {
-  using State = typename Sum<T>::State;
+// A sum, a mean or a product.
+template <class T, class Reducer, bool kIsRun>
+void accumulate(const ReduceArgs& args, const PiecePlan& plan) {
+  using State = typename Reducer::State;
   const TileReader<T> reader(plan);
   const ResultWriter<T> writer(args, result_dtype(args.reduction, args.x.dtype));
   const Scratch scratch(plan.resources(), plan.partials() * static_cast<int64_t>(sizeof(State)));
@@ -66,7 +67,7 @@ void sum(const ReduceArgs& args, const PiecePlan& plan) {
     State sums[kIsRun ? 1 : kMaxColumns];
     for (Pieces piece = pieces; piece.next();) {
       const Tile<const T> x = laid_out<kIsRun>(reader.read(piece, worker));
-      fold<Sum<T>>(x, sums);
+      fold<Reducer>(x, sums);
       if (piece.is_whole()) {
         finish(piece, x.columns, sums);
       } else {
@@ -78,7 +79,8 @@ void sum(const ReduceArgs& args, const PiecePlan& plan) {
     State* sums = partials + plan.partial(piece, 0);
     for (int64_t chunk = 1; chunk < plan.chunking().chunks(piece.length); ++chunk) {
       const State* next = partials + plan.partial(piece, chunk);
-      for (int64_t i = 0, count = piece.columns; i < count; ++i) sums[i] += next[i];
+      for (int64_t i = 0, count = piece.columns; i < count; ++i)
+        sums[i] = Reducer::merge(sums[i], next[i]);
     }
     finish(piece, piece.columns, sums);
   });
@@ -159,11 +161,16 @@ void extreme(const ReduceArgs& args, const PiecePlan& plan) {
   });
 }
 
+template <class T, class Reducer>
+void accumulate(const ReduceArgs& args, const PiecePlan& plan) {
+  args.x.width == 1 ? accumulate<T, Reducer, true>(args, plan)
+                    : accumulate<T, Reducer, false>(args, plan);
+}
+
 template <class T>
 void reduce_as(const ReduceArgs& args, const PiecePlan& plan) {
-  if (is_sum(args.reduction)) {
-    return args.x.width == 1 ? sum<T, true>(args, plan) : sum<T, false>(args, plan);
-  }
+  if (is_sum(args.reduction)) return accumulate<T, Sum<T>>(args, plan);
+  if (args.reduction == Reduction::prod) return accumulate<T, Product<T>>(args, plan);
   seeks_largest(args.reduction) ? extreme<T, true>(args, plan) : extreme<T, false>(args, plan);
 }
 

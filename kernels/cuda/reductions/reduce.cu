@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "kernels/cuda/reductions/fold.h"
@@ -22,6 +24,45 @@ struct Summing : Sum<Number> {
       if (reduction == Reduction::mean) value = sum.mean(share.length);
     }
     store_number(value, result, result_dtype(reduction, x.dtype), share.segment * x.width + column);
+  }
+};
+
+// With its exponent apart, so that no order of the factors overflows unless the product does.
+class FloatProduct {
+ public:
+  FloatProduct() = default;
+  JAGGED_DEVICE explicit FloatProduct(float x, int exponent = 0) {
+    // Far past any float, and far from overflowing an int.
+    constexpr int kFarthest = 1 << 29;
+    int own = 0;
+    fraction_ = std::frexp(x, &own);
+    exponent_ = std::clamp(exponent + (std::isfinite(x) ? own : 0), -kFarthest, int{kFarthest});
+  }
+
+  JAGGED_DEVICE explicit operator float() const { return std::ldexp(fraction_, exponent_); }
+  friend JAGGED_DEVICE FloatProduct operator*(const FloatProduct& a, const FloatProduct& b) {
+    return FloatProduct(a.fraction_ * b.fraction_, a.exponent_ + b.exponent_);
+  }
+
+ private:
+  float fraction_;
+  int exponent_;
+};
+
+template <class Number>
+struct Multiplying {
+  using State = std::conditional_t<std::same_as<Number, float>, FloatProduct, uint64_t>;
+
+  static JAGGED_DEVICE State start() { return State(1); }
+  static JAGGED_DEVICE State merge(const State& a, const State& b) { return a * b; }
+  static JAGGED_DEVICE Quad<State> measure(const Teams& teams, const Share& share, Reduction) {
+    return fold<Multiplying, Number>(
+        teams, share, [](Number x, int64_t /*row*/, int /*i*/) { return static_cast<State>(x); });
+  }
+  static JAGGED_DEVICE void finish(const Segments& x, const Share& share, int64_t column,
+                                   State product, Reduction reduction, std::byte* result) {
+    store_number(static_cast<Number>(product), result, result_dtype(reduction, x.dtype),
+                 share.segment * x.width + column);
   }
 };
 
@@ -114,6 +155,7 @@ void launch(const ReduceArgs& args, Resources& resources) {
 
 template <class Number>
 void reduce_as(const ReduceArgs& args, Resources& resources) {
+  if (args.reduction == Reduction::prod) return launch<Multiplying<Number>>(args, resources);
   is_sum(args.reduction) ? launch<Summing<Number>>(args, resources)
                          : launch<Seeking<Number>>(args, resources);
 }

@@ -20,7 +20,8 @@ struct Chain {
 // A chain does not round between its steps, which would move these functions' jumps.
 bool jumps(Elementwise function) {
   using enum Elementwise;
-  constexpr std::array kJumping = {sign, floor, ceil, round, floor_divide, remainder};
+  constexpr std::array kJumping = {sign,  floor,        ceil,         round,
+                                   trunc, floor_divide, trunc_divide, remainder};
   return std::ranges::count(kJumping, function) > 0;
 }
 

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "jagged/detail/interrupts.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/runtime/fail.h"
 #include "src/core/tensor/access.h"
@@ -9,9 +10,11 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
-int checked_threads(int threads) {
+std::atomic<int> default_threads = 1;
+
+int checked_threads(std::string_view operation, int threads) {
   if (threads < 1 || threads > kMaxThreads) {
-    fail("Context", "threads = {} is not between 1 and {}", threads, kMaxThreads);
+    fail(operation, "threads = {} is not between 1 and {}", threads, kMaxThreads);
   }
   return threads;
 }
@@ -50,7 +53,7 @@ Context::Impl::Impl(const ContextOptions& options)
       stream(stream_for(options)),
       host_kernels(options.kernels),
       memory(stream ? stream->memory() : host_memory(options.allocator)),
-      workers(stream ? 1 : checked_threads(options.threads),
+      workers(stream ? 1 : checked_threads("Context", options.threads),
               stream ? nullptr : options.parallel_for) {
   if (stream) {
     companions.try_emplace(Device::cpu().index(),
@@ -81,10 +84,18 @@ Context::Impl& current_context(Device device) {
     thread_local const OwnContextCleanup cleanup;
     own_context = new Context::Impl(ContextOptions{});
   }
+  // Not in a signal's handler: the kernel that it interrupts has planned for the old number.
+  if (!Uninterruptible::is_active()) own_context->workers.use_common_pool(get_num_threads());
   if (!device.is_cuda()) return *own_context;
   return own_context->companions.try_emplace(device.index(), ContextOptions{.device = device})
       .first->second;
 }
+
+void set_num_threads(int threads) { default_threads = checked_threads("set_num_threads", threads); }
+
+int get_num_threads() { return default_threads.load(std::memory_order_relaxed); }
+
+void detail::set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
 Device current_device() {
   return innermost_scope != nullptr ? detail::Access::context(*innermost_scope).device

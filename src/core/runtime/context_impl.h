@@ -7,6 +7,7 @@
 
 #include "jagged/context.h"
 #include "kernels/interface/kernel.h"
+#include "src/core/runtime/interrupts.h"
 #include "src/core/runtime/memory.h"
 #include "src/core/runtime/stream.h"
 #include "src/core/runtime/workers.h"
@@ -39,6 +40,7 @@ struct Context::Impl final : kernels::Resources {
   void launch(const Args& args) {
     using Kernel = kernels::Kernel<Args>;
     if (stream) return launch_on_gpu(args);
+    check_for_interrupt();
     kernel_launches.fetch_add(1, std::memory_order_relaxed);
     (host_kernels == Kernels::reference ? Kernel::kReference : Kernel::kCpu)(args, *this);
   }

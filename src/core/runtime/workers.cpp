@@ -13,6 +13,7 @@
 #include <unsupported/Eigen/CXX11/ThreadPool>
 
 #include "jagged/error.h"
+#include "src/core/runtime/interrupts.h"
 
 namespace jagged {
 namespace {
@@ -31,14 +32,15 @@ class Job {
     std::fenv_t own;
     std::fegetenv(&own);
     std::fesetenv(&floating_point_);
-    work(worker);
+    work(worker, false);
     std::fesetenv(&own);
   }
 
-  void work(int worker) noexcept {
+  void work(int worker, bool is_caller) noexcept {
     for (int64_t index = next_++; index < count_; index = next_++) {
       try {
-        task_(index, worker);
+        if (is_caller) check_for_interrupt();
+        if (!failed_) task_(index, worker);
       } catch (...) {
         if (!failed_.exchange(true)) error_ = std::current_exception();
       }
@@ -100,11 +102,15 @@ struct Workers::Pool : Eigen::ThreadPoolTempl<RecordingEnvironment> {
     environment.start->is_over.count_down();
     if (environment.start->failed) {
       throw Error(
-          fmt::format("Context: the system would not start {} threads; ask for fewer", threads));
+          fmt::format("Context: the system would not start {} threads; ask for fewer, here or with "
+                      "set_num_threads",
+                      threads));
     }
   }
 
   const pid_t process = getpid();
+  // The common pool that this one replaced, which other threads may still be using.
+  Pool* earlier = nullptr;
 };
 
 Workers::Workers(int threads, ParallelFor host_parallel_for)
@@ -118,28 +124,47 @@ void Workers::abandon_inherited_pool() {
   if (pool_ && pool_->process != getpid()) std::ignore = pool_.release();
 }
 
+Workers::Pool& Workers::pool() {
+  if (!uses_common_pool_) {
+    abandon_inherited_pool();
+    if (!pool_) pool_ = std::make_unique<Pool>(threads_ - 1);
+    return *pool_;
+  }
+  // Without a mutex, which a fork could leave locked. It is never freed, so no exit waits for it.
+  static std::atomic<Pool*> common = nullptr;
+  Pool* found = common;
+  while (found == nullptr || found->process != getpid() || found->NumThreads() < threads_ - 1) {
+    auto larger = std::make_unique<Pool>(threads_ - 1);
+    larger->earlier = found;
+    if (common.compare_exchange_strong(found, larger.get())) found = larger.release();
+  }
+  return *found;
+}
+
 void Workers::parallel_for(int64_t count, const kernels::Resources::Task& task) {
   const int workers = static_cast<int>(std::min<int64_t>(threads_, count));
   if (workers <= 1) {
-    for (int64_t index = 0; index < count; ++index) task(index, 0);
+    for (int64_t index = 0; index < count; ++index) {
+      check_for_interrupt();
+      task(index, 0);
+    }
     return;
   }
   const auto job = std::make_shared<Job>(count, task);
   if (host_parallel_for_) {
     host_parallel_for_(workers, [job](int worker) { job->help(worker); });
   } else {
-    abandon_inherited_pool();
-    if (!pool_) pool_ = std::make_unique<Pool>(threads_ - 1);
+    Pool& helpers = pool();
     try {
       for (int worker = 1; worker < workers; ++worker) {
-        pool_->Schedule([job, worker] { job->help(worker); });
+        helpers.Schedule([job, worker] { job->help(worker); });
       }
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
       // Workers already started use the caller's stack, so the job goes on with fewer.
     }
   }
   // After the host's pool this finds nothing left, unless the host ran no body at all.
-  job->work(0);
+  job->work(0, true);
   job->finish();
 }
 

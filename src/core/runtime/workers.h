@@ -8,7 +8,8 @@
 
 namespace jagged {
 
-// A context's threads: its own pool, or the host's. The calling thread always takes part.
+// A context's threads: its own pool, the process's, or the host's. The calling thread always takes
+// part.
 class Workers {
  public:
   Workers(int threads, ParallelFor host_parallel_for);
@@ -17,6 +18,11 @@ class Workers {
   ~Workers();
 
   int threads() const { return threads_; }
+  // For workers without a pool of their own. The process's starts when it is first needed.
+  void use_common_pool(int threads) {
+    threads_ = threads;
+    uses_common_pool_ = true;
+  }
   // See kernels::Resources.
   void parallel_for(int64_t count, const kernels::Resources::Task& task);
 
@@ -25,8 +31,10 @@ class Workers {
 
   // A forked child has the pool but not its threads, so it can neither use nor destroy it.
   void abandon_inherited_pool();
+  Pool& pool();
 
   int threads_;
+  bool uses_common_pool_ = false;
   ParallelFor host_parallel_for_;
   std::unique_ptr<Pool> pool_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -40,6 +41,17 @@ int64_t wrap_dim(std::string_view operation, const AnyTensor& x, int64_t dim, in
   const int64_t count = x.dim() + spare;
   if (dim < -count || dim >= count) fail(operation, "dimension {} is out of range for {}", dim, x);
   return dim < 0 ? dim + count : dim;
+}
+
+// The same for several, in rising order.
+template <class AnyTensor>
+Dims wrap_dims(std::string_view operation, const AnyTensor& x, Dims dims) {
+  for (int64_t& dim : dims) dim = wrap_dim(operation, x, dim);
+  std::ranges::sort(dims);
+  if (const auto twice = std::ranges::adjacent_find(dims); twice != dims.end()) {
+    fail(operation, "dimension {} of {} is named twice", *twice, x);
+  }
+  return dims;
 }
 
 inline Shape with_size(Shape sizes, int64_t dim, const SymInt& size) {

@@ -118,8 +118,4 @@ Tensor reordered(const Tensor& x, const Dims& order) {
   return std::ranges::is_sorted(order) ? x : permute(x, order);
 }
 
-Tensor reversed(const Tensor& x, int64_t dim) {
-  return index_select(x, dim, x.size(dim) - 1 - arange(x.size(dim), DType::int64, x.device()));
-}
-
 }  // namespace jagged::onnx

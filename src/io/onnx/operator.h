@@ -98,7 +98,6 @@ Tensor indices_along(const SymInt& size, int64_t dim, int64_t rank, Device devic
 Tensor from_start(const Tensor& indices, const SymInt& size);
 // `permute`, which records nothing if nothing moves.
 Tensor reordered(const Tensor& x, const Dims& order);
-Tensor reversed(const Tensor& x, int64_t dim);
 
 Data einsum(const NodeCall& call);
 Data attention(const NodeCall& call);

@@ -26,6 +26,10 @@ int64_t most_slots(const Request& request, const llama::Config& config) {
   return (most + llama::Model::kPageSize - 1) / llama::Model::kPageSize * llama::Model::kPageSize;
 }
 
+SampleOptions sampling_of(const SchedulerOptions& options) {
+  return {.temperature = options.temperature, .top_k = options.top_k, .top_p = options.top_p};
+}
+
 }  // namespace
 
 int64_t default_cache_tokens(const Decoder& decoder, const std::vector<Request>& requests) {
@@ -53,10 +57,11 @@ class Scheduler::Impl {
   ProgramStats stats() const;
 
  private:
-  // Gives each sequence's best token, and that one's logit. With a repetition penalty, it takes a
-  // TokenBitmask last.
+  // Gives each sequence's next token, and its largest logit. It takes a TokenBitmask if there is a
+  // repetition penalty, and then seeds if it samples.
   using Chooser = Program<std::pair<Tensor, Tensor>(const JaggedTensor&, const PagedKV&,
-                                                    const Tensor&, const std::optional<Tensor>&)>;
+                                                    const Tensor&, const std::optional<Tensor>&,
+                                                    const std::optional<Tensor>&)>;
 
   struct Running {
     Request request;
@@ -73,7 +78,7 @@ class Scheduler::Impl {
   // The indices in running_ of those that the next step takes.
   std::vector<size_t> plan();
   const Chooser& chooser_for(const llama::Step& step);
-  // Each chosen request's best token, and that one's logit.
+  // Each chosen request's next token, and its largest logit.
   std::pair<TokenIds, std::vector<float>> run(const std::vector<size_t>& chosen);
   std::optional<Ending> extend(Running& running, int32_t token);
   Completion finish(Running& running, Ending ending);
@@ -99,6 +104,8 @@ Scheduler::Impl::Impl(Decoder decoder, const SchedulerOptions& options)
       cache_(model_.make_cache(options.cache_tokens)),
       unreserved_tokens_(cache_.free_pages() * llama::Model::kPageSize) {
   options_.cache_tokens = unreserved_tokens_;
+  // Refuses bad options now, and not in the first step.
+  sample(zeros({1, 1}, DType::float32, Device::cpu()), {0}, sampling_of(options));
   if (options.prefill_chunk < 1 || options.token_budget < options.prefill_chunk) {
     throw InvalidArgument(
         fmt::format("the prefill chunk of {} tokens must be from 1 to the token budget of {}",
@@ -181,12 +188,16 @@ const Scheduler::Impl::Chooser& Scheduler::Impl::chooser_for(const llama::Step& 
         std::max(static_cast<int64_t>(std::bit_ceil<uint64_t>(step.sequences())), kSmallestGraph);
     options.graph = {.tokens = capacity, .sequences = capacity, .length_bound = 1};
   }
-  const auto choose = [&model = model_, penalize = penalize_](
+  const auto choose = [&model = model_, penalize = penalize_, sampling = sampling_of(options_)](
                           const JaggedTensor& ids, const PagedKV& kv, const Tensor& whole_lengths,
-                          const std::optional<Tensor>& bitmask) {
+                          const std::optional<Tensor>& bitmask,
+                          const std::optional<Tensor>& seeds) {
     Tensor logits = model.head(last_token(model(ids, kv, whole_lengths)));
     if (bitmask) logits = penalize(logits, *bitmask);
-    return std::pair(argmax(logits, -1), max(logits, -1));
+    SampleOptions at_position = sampling;
+    at_position.starts = whole_lengths;
+    return std::pair(seeds ? sample(logits, *seeds, at_position) : argmax(logits, -1),
+                     max(logits, -1));
   };
   return choosers_.try_emplace(capacity, choose, options).first->second;
 }
@@ -207,15 +218,19 @@ std::pair<TokenIds, std::vector<float>> Scheduler::Impl::run(const std::vector<s
   const bool has_penalty = model_.config.generation.repetition_penalty != 1;
   llama::Step step;
   llama::TokenBitmask seen(model_.config.vocabulary_size);
+  std::vector<int64_t> seeds;
   for (const size_t index : chosen) {
     const Running& running = running_[index];
+    seeds.push_back(running.request.seed);
     // Drops what a failed step added, or what LongRoPE's switch has outdated.
     cache_.truncate(running.sequence, running.done);
     step.add(running.sequence, running.tokens, running.done, next_count(running));
     if (has_penalty) seen.add_row(running.tokens);
   }
   const auto bitmask = has_penalty ? std::optional(seen.tensor()) : std::nullopt;
-  const auto [best, logits] = step.run(chooser_for(step), cache_, bitmask);
+  const auto [best, logits] =
+      step.run(chooser_for(step), cache_, bitmask,
+               options_.temperature > 0 ? std::optional(llama::on_device(seeds)) : std::nullopt);
   return {best.to_vector<int32_t>(), logits.to_vector<float>()};
 }
 

@@ -8,6 +8,7 @@
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/context_impl.h"
+#include "src/core/symbols/tracer.h"
 #include "src/core/tensor/shape.h"
 #include "src/core/tensor/tensor_impl.h"
 #include "src/ops/operand.h"
@@ -82,6 +83,24 @@ bool fit_together(const Operand& a, const Operand& b, const Shape& a_sizes, cons
   return true;
 }
 
+template <class AnyTensor>
+AnyTensor stack_parts(std::vector<AnyTensor> parts, int64_t dim) {
+  if (parts.empty()) fail("stack", "an empty list has no dtype or shape");
+  const Checks checks("stack");
+  dim = wrap_dim("stack", parts[0], dim, 1);
+  if (std::same_as<AnyTensor, JaggedTensor> && dim == 0) {
+    fail("stack", "a dimension in front of {} makes a NestedTensor; use nested_tensor", parts[0]);
+  }
+  for (size_t i = 1; i < parts.size(); ++i) {
+    if (parts[i].sizes() != parts[0].sizes()) {
+      fail("stack", "part {} is {} but part 0 is {}; for different lengths, use from_sequences", i,
+           parts[i], parts[0]);
+    }
+  }
+  for (AnyTensor& part : parts) part = unsqueeze(part, dim);
+  return cat(parts, dim);
+}
+
 }  // namespace
 
 constexpr Op kCat = {
@@ -122,6 +141,12 @@ JaggedTensor cat(const std::vector<JaggedTensor>& parts, Dim dim) {
   if (dim == 0) return cat_batches(std::move(inputs));
   if (dim == parts[0].ragged_dim()) return cat_sequences(std::move(inputs));
   return apply<JaggedTensor>(kCat, inputs, {{"dim", int64_t{dim}}});
+}
+
+Tensor stack(const std::vector<Tensor>& parts, Dim dim) { return stack_parts(parts, dim); }
+
+JaggedTensor stack(const std::vector<JaggedTensor>& parts, Dim dim) {
+  return stack_parts(parts, dim);
 }
 
 }  // namespace jagged

@@ -74,6 +74,8 @@ std::optional<Array> operand_gradient(Elementwise function, size_t input,
     case floor:
     case ceil:
     case round:
+    case trunc:
+    case trunc_divide:
     case floor_divide: return std::nullopt;
     case add: return g;
     case sub: return is_first ? g : jagged::neg(g);
@@ -109,6 +111,8 @@ Array unary_gradient(Elementwise function, const Array& x, const Array& y, const
     case Elementwise::erf: return exp(neg(widened(x) * x)) * (2 * std::numbers::inv_sqrtpi) * g;
     case Elementwise::tanh: return (1 - widened(y) * y) * g;
     case Elementwise::sigmoid: return (1 - y) * y * g;
+    case Elementwise::softplus: return sigmoid(x) * g;
+    case Elementwise::logsigmoid: return sigmoid(neg(x)) * g;
     case Elementwise::silu: return silu_slope(widened(x)) * g;
     case Elementwise::gelu: return gelu_slope(widened(x)) * g;
     case Elementwise::gelu_tanh: return gelu_tanh_slope(widened(x)) * g;

@@ -6,6 +6,7 @@
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/runtime/fail.h"
+#include "src/core/symbols/tracer.h"
 #include "src/core/tensor/tensor_impl.h"
 #include "src/ops/batching/gather.h"
 #include "src/ops/gradient.h"
@@ -106,6 +107,24 @@ void bag_gradient(Backward& backward) {
   backward.give(kWeights, [&] { return sum((rows * g).jagged(), 2); });
 }
 
+SymInt padding_row(std::string_view operation, const Tensor& table, int64_t padding_idx) {
+  const Checks checks(operation);
+  if (table.dim() != 2 || padding_idx < -table.size(0) || padding_idx >= table.size(0)) {
+    fail(operation, "padding_idx = {} is no row of {}", padding_idx, table);
+  }
+  return padding_idx < 0 ? table.size(0) + padding_idx : padding_idx;
+}
+
+template <class AnyTensor>
+AnyTensor look_up(const AnyTensor& ids, const Tensor& table, const EmbeddingOptions& options) {
+  auto rows = apply<AnyTensor>(kEmbedding, {table, ids});
+  if (!options.padding_idx) return rows;
+  const SymInt padding = padding_row(kEmbedding.name, table, *options.padding_idx);
+  // Only a trace can be differentiated.
+  if (active_tracer == nullptr || !is_floating_point(table.dtype())) return rows;
+  return where(unsqueeze(ids == padding, -1), stop_gradient(rows), rows);
+}
+
 }  // namespace
 
 constexpr Op kEmbedding = {
@@ -130,16 +149,28 @@ constexpr Op kEmbeddingBag = {
     .gradient = bag_gradient,
 };
 
-Tensor embedding(const Tensor& ids, const Tensor& table) {
-  return apply<Tensor>(kEmbedding, {table, ids});
+Tensor embedding(const Tensor& ids, const Tensor& table, const EmbeddingOptions& options) {
+  return look_up(ids, table, options);
 }
 
-JaggedTensor embedding(const JaggedTensor& ids, const Tensor& table) {
-  return apply<JaggedTensor>(kEmbedding, {table, ids});
+JaggedTensor embedding(const JaggedTensor& ids, const Tensor& table,
+                       const EmbeddingOptions& options) {
+  return look_up(ids, table, options);
 }
 
 Tensor embedding_bag(const JaggedTensor& ids, const Tensor& table,
                      const EmbeddingBagOptions& options) {
+  if (options.padding_idx) {
+    if (ids.dim() != 2) fail(kEmbeddingBag.name, "the ids must be [B, j], not {}", ids);
+    const JaggedTensor is_kept =
+        ids != padding_row(kEmbeddingBag.name, table, *options.padding_idx);
+    const JaggedTensor kept = masked_select(ids, is_kept);
+    EmbeddingBagOptions of_kept{.mode = options.mode};
+    if (const std::optional<JaggedTensor>& weights = options.per_sample_weights) {
+      of_kept.per_sample_weights = with_lengths_of(masked_select(*weights, is_kept), kept.ragged());
+    }
+    return embedding_bag(kept, table, of_kept);
+  }
   return apply<Tensor>(kEmbeddingBag, {table, ids, optional_value(options.per_sample_weights)},
                        {{"mode", Choice::of(options.mode, {"sum", "mean", "max"})}});
 }

@@ -4,6 +4,7 @@
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/fail.h"
+#include "src/core/symbols/tracer.h"
 #include "src/core/tensor/shape.h"
 #include "src/core/tensor/tensor_impl.h"
 #include "src/ops/gradient.h"
@@ -287,6 +288,21 @@ Tensor matmul(const Tensor& a, const Tensor& b) { return apply<Tensor>(kMatmul, 
 
 JaggedTensor matmul(const JaggedTensor& a, const Tensor& b) {
   return apply<JaggedTensor>(b.dim() > 2 ? kProject : kMatmul, {a, b});
+}
+
+// The transpose of b's transpose times a's.
+JaggedTensor matmul(const Tensor& a, const JaggedTensor& b) {
+  if (b.dim() < 3 || b.ragged_dim() != b.dim() - 1 || a.dim() == 0) {
+    fail(kMatmul.name,
+         "a Tensor takes a batch [B, K, j] or [B, H, K, j], not {} and {}; use transpose()", a, b);
+  }
+  if (const Checks checks(kMatmul.name); a.size(-1) != b.size(-2)) {
+    fail(kMatmul.name, "{} has {} columns, but {} has {} rows", a, a.size(-1), b, b.size(-2));
+  }
+  const JaggedTensor rows = transpose(is_floating_point(b.dtype()) ? to(b, a.dtype()) : b, -1, -2);
+  if (a.dim() == 1) return matmul(rows, a);
+  const Tensor matrices = a.dim() == 3 && b.dim() == 4 ? unsqueeze(a, 0) : a;
+  return transpose(matmul(rows, transpose(matrices, -1, -2)), -1, -2);
 }
 
 Tensor matmul(const JaggedTensor& a, const JaggedTensor& b) {

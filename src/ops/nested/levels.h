@@ -54,6 +54,9 @@ JaggedTensor repeated_down(const JaggedTensor& x, std::span<const Ragged> groups
 // i64[B, j] on the host: `first`, first + 1, ... for the entries that a level groups.
 JaggedTensor numbered_entries(const Ragged& group, const SymInt& first = 0);
 
+// [longest, j, ...]: sequence i holds token i of each of x's that has one. x is [B, j, ...].
+JaggedTensor tokens_by_position(const JaggedTensor& x);
+
 // The values of x, with no holes and no spare tokens. Lengths on a GPU are fetched.
 Tensor exact_values(const JaggedTensor& x);
 

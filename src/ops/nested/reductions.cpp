@@ -149,23 +149,35 @@ NestedTensor map_along(std::string_view operation, const NestedTensor& x, int64_
 enum class Gives : uint8_t { values, indices };
 
 // `function` stands for all the overloads of one reduction.
-template <class Function>
-NestedTensor reduce_along(std::string_view operation, const NestedTensor& x, int64_t dim,
-                          const ReduceOptions& options, Gives gives, const Function& function) {
-  dim = inner_or_outer_dim(operation, x, dim);
-  if (dim > x.depth()) {
-    return x.with_innermost(function(x.innermost(), dim - x.depth() + 1, options));
+template <class Options, class Function>
+NestedTensor reduce_levels(std::string_view operation, const NestedTensor& x, const DimList& given,
+                           const Options& options, Gives gives, const Function& function) {
+  Dims features;
+  std::optional<int64_t> level;
+  for (const int64_t dim : wrap_dims(operation, x, given.dims)) {
+    if (inner_or_outer_dim(operation, x, dim) > x.depth()) {
+      features.push_back(dim - x.depth() + 1);
+    } else if (std::exchange(level, dim)) {
+      fail(operation, "it takes one level of {} at a time; for all, reduce innermost()", x);
+    }
   }
-  if (dim == x.depth()) {
-    return in_place_of_last_level(operation, x, function(x.innermost(), kRaggedDim, options));
+  if (!level) return x.with_innermost(function(x.innermost(), DimList(features), options));
+  SequenceDims dims(kRaggedDim);
+  dims.others = features;
+  if (level == x.depth()) {
+    return in_place_of_last_level(operation, x, function(x.innermost(), dims, options));
   }
   if (options.keepdim) {
-    fail(operation, "dimension {} of {} is an outer level, which keepdim cannot keep", dim, x);
+    fail(operation, "dimension {} of {} is an outer level, which keepdim cannot keep", *level, x);
   }
-  const Columns columns(x, dim);
-  const Tensor rows = function(columns.tokens(), kRaggedDim, options);
+  const Columns columns(x, *level);
+  const Tensor rows = function(columns.tokens(), dims, options);
   return columns.nest_rows(gives == Gives::indices ? columns.along_level(rows) : rows);
 }
+
+// For a reduction that takes only one.
+Dim only_dim(const DimList& list) { return list.dims.front(); }
+RaggedDim only_dim(const SequenceDims& /*list*/) { return kRaggedDim; }
 
 }  // namespace
 
@@ -177,19 +189,40 @@ constexpr Op kLineUp = {
     .launch = launch_line_up,
 };
 
-#define JAGGED_DEFINE_NESTED_REDUCTION(name, gives)                                   \
-  Tensor name(const NestedTensor& x) { return name(x.innermost()); }                  \
-  NestedTensor name(const NestedTensor& x, Dim dim, const ReduceOptions& options) {   \
-    return reduce_along(#name, x, dim, options, Gives::gives,                         \
-                        [](const auto&... arguments) { return name(arguments...); }); \
+JaggedTensor tokens_by_position(const JaggedTensor& x) {
+  const NestedTensor one_group = nest({Ragged::from_lengths({x.size(0)})}, x);
+  return Columns(one_group, 1).tokens();
+}
+
+#define JAGGED_DEFINE_NESTED_REDUCTION(name, Options)                                     \
+  Tensor name(const NestedTensor& x) { return name(x.innermost()); }                      \
+  NestedTensor name(const NestedTensor& x, const DimList& dims, const Options& options) { \
+    return reduce_levels(#name, x, dims, options, Gives::values,                          \
+                         [](const auto&... arguments) { return name(arguments...); });    \
   }
 
-JAGGED_DEFINE_NESTED_REDUCTION(sum, values)
-JAGGED_DEFINE_NESTED_REDUCTION(mean, values)
-JAGGED_DEFINE_NESTED_REDUCTION(max, values)
-JAGGED_DEFINE_NESTED_REDUCTION(min, values)
-JAGGED_DEFINE_NESTED_REDUCTION(argmax, indices)
-JAGGED_DEFINE_NESTED_REDUCTION(argmin, indices)
+JAGGED_DEFINE_NESTED_REDUCTION(sum, ReduceOptions)
+JAGGED_DEFINE_NESTED_REDUCTION(mean, ReduceOptions)
+JAGGED_DEFINE_NESTED_REDUCTION(max, ReduceOptions)
+JAGGED_DEFINE_NESTED_REDUCTION(min, ReduceOptions)
+JAGGED_DEFINE_NESTED_REDUCTION(prod, ReduceOptions)
+JAGGED_DEFINE_NESTED_REDUCTION(any, ReduceOptions)
+JAGGED_DEFINE_NESTED_REDUCTION(all, ReduceOptions)
+JAGGED_DEFINE_NESTED_REDUCTION(logsumexp, ReduceOptions)
+JAGGED_DEFINE_NESTED_REDUCTION(var, VarianceOptions)
+JAGGED_DEFINE_NESTED_REDUCTION(std, VarianceOptions)
+
+#define JAGGED_DEFINE_NESTED_INDEX_REDUCTION(name)                                               \
+  Tensor name(const NestedTensor& x) { return name(x.innermost()); }                             \
+  NestedTensor name(const NestedTensor& x, Dim dim, const ReduceOptions& options) {              \
+    return reduce_levels(#name, x, dim, options, Gives::indices,                                 \
+                         [](const JaggedTensor& y, const auto& dims, const ReduceOptions& own) { \
+                           return name(y, only_dim(dims), own);                                  \
+                         });                                                                     \
+  }
+
+JAGGED_DEFINE_NESTED_INDEX_REDUCTION(argmax)
+JAGGED_DEFINE_NESTED_INDEX_REDUCTION(argmin)
 
 NestedTensor cumsum(const NestedTensor& x, Dim dim) {
   return map_along("cumsum", x, dim, [](const JaggedTensor& y, Dim d) { return cumsum(y, d); });

@@ -51,6 +51,13 @@ NestedTensor select_entries(const NestedTensor& x, const Tensor& indices) {
   return nest({picked}, select_entries(x.inner(), entries.values()));
 }
 
+// Dimension 0, or else each group's entries.
+NestedTensor reversed_entries(const NestedTensor& x, bool of_groups) {
+  if (!of_groups) return select_entries(x, flip(arange(x.size(0), DType::int64, Device::cpu()), 0));
+  const JaggedTensor entries = flip(numbered_entries(x.ragged()), 1);
+  return nest({x.ragged()}, select_entries(x.inner(), entries.values()));
+}
+
 template <class Function>
 auto of_each(const std::vector<NestedTensor>& parts, const Function& function) {
   std::vector<std::decay_t<std::invoke_result_t<Function, const NestedTensor&>>> results;
@@ -140,6 +147,26 @@ NestedTensor cat(const std::vector<NestedTensor>& parts, Dim dim) {
   }
   const auto lower = [&](const NestedTensor& part) { return below(part, dim - 1); };
   return nest(groups_of(first, dim - 1), join_each_group(of_each(parts, lower)));
+}
+
+NestedTensor stack(const std::vector<NestedTensor>& parts, Dim dim) {
+  if (parts.empty()) fail("stack", "an empty list has no dtype or shape");
+  innermost_dim("stack", parts[0], dim, 1);
+  return cat(of_each(parts, [&](const NestedTensor& part) { return unsqueeze(part, dim); }), dim);
+}
+
+NestedTensor flip(const NestedTensor& x, const DimList& dims) {
+  NestedTensor y = dims.dims.empty() ? clone(x) : x;
+  for (const int64_t dim : wrap_dims("flip", x, dims.dims)) {
+    if (dim >= y.depth()) {
+      y = y.with_innermost(flip(y.innermost(), dim - y.depth() + 1));
+    } else if (dim == 0) {
+      y = reversed_entries(y, false);
+    } else {
+      y = nest(groups_of(y, dim - 1), reversed_entries(below(y, dim - 1), true));
+    }
+  }
+  return y;
 }
 
 NestedTensor nested_tensor(const std::vector<NestedTensor>& entries) {

@@ -111,6 +111,21 @@ NestedTensor full_like(const NestedTensor& x, const Scalar& value, std::optional
   return x.with_innermost(full_like(x.innermost(), value, dtype));
 }
 
+NestedTensor nan_to_num(const NestedTensor& x, const NanToNumOptions& options) {
+  return x.with_innermost(nan_to_num(x.innermost(), options));
+}
+
+NestedTensor masked_fill(const NestedTensor& x, const NestedTensor& mask, const Scalar& value) {
+  if (mask.depth() != x.depth()) fail("masked_fill", "{} and {} differ in their depths", x, mask);
+  check_same_levels("masked_fill", x, mask, x.depth());
+  return x.with_innermost(masked_fill(x.innermost(), mask.innermost(), value));
+}
+
+NestedTensor bucketize(const NestedTensor& x, const Tensor& boundaries,
+                       const BucketizeOptions& options) {
+  return x.with_innermost(bucketize(x.innermost(), boundaries, options));
+}
+
 NestedTensor layer_norm(const NestedTensor& x, const std::optional<Tensor>& weight,
                         const std::optional<Tensor>& bias, const NormOptions& options) {
   return x.with_innermost(layer_norm(rows_of("layer_norm", x), weight, bias, options));
@@ -136,8 +151,9 @@ NestedTensor matmul(const NestedTensor& a, const Tensor& b) {
   return a.with_innermost(matmul(rows_of("matmul", a), b));
 }
 
-NestedTensor embedding(const NestedTensor& ids, const Tensor& table) {
-  return ids.with_innermost(embedding(ids.innermost(), table));
+NestedTensor embedding(const NestedTensor& ids, const Tensor& table,
+                       const EmbeddingOptions& options) {
+  return ids.with_innermost(embedding(ids.innermost(), table, options));
 }
 
 NestedTensor embedding(const NestedTensor& ids, const PackedWeight& table) {
@@ -147,7 +163,7 @@ NestedTensor embedding(const NestedTensor& ids, const PackedWeight& table) {
 NestedTensor embedding_bag(const NestedTensor& ids, const Tensor& table,
                            const NestedBagOptions& options) {
   constexpr std::string_view kName = "embedding_bag";
-  EmbeddingBagOptions own{.mode = options.mode};
+  EmbeddingBagOptions own{.mode = options.mode, .padding_idx = options.padding_idx};
   if (const std::optional<NestedTensor>& weights = options.per_sample_weights) {
     if (weights->depth() != ids.depth()) {
       fail(kName, "per_sample_weights must have the levels of {}, not {}", ids, *weights);

@@ -50,15 +50,6 @@ int64_t feature_or_ragged_dim(std::string_view operation, const JaggedTensor& x,
   return wrapped;
 }
 
-JaggedTensor with_dim_moved(const JaggedTensor& x, int64_t from, int64_t to) {
-  if (from == to) return x;
-  std::vector<int64_t> dims(x.dim());
-  std::iota(dims.begin(), dims.end(), 0);
-  dims.erase(dims.begin() + from);
-  dims.insert(dims.begin() + to, from);
-  return permute(x, dims);
-}
-
 TokensFirst::TokensFirst(std::string_view operation, const JaggedTensor& x, int64_t dim)
     : x_(x), dim_(feature_or_ragged_dim(operation, x, dim)) {
   if (dim_ > x.ragged_dim() || x.ragged_dim() == 1) return;

@@ -1,6 +1,4 @@
-#include "jagged/embedding.h"
 #include "jagged/reductions.h"
-#include "jagged/sequences.h"
 #include "kernels/interface/reductions.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/tensor/shape.h"
@@ -23,22 +21,13 @@ void launch_cumsum(const Call& call, const Values& results, Context::Impl& conte
   context.launch(kernels::CumsumArgs{input.segments(), data_of(results[0])});
 }
 
-Array flipped(const Array& x, int64_t dim) {
-  if (!x.is_ragged_in(dim)) {
-    const Tensor backwards = arange(x.size(dim) - 1, -1, -1, DType::int64, x.device());
-    return x.visit([&](const auto& own) { return index_select(own, dim, backwards); });
-  }
-  const JaggedTensor packed = contiguous(x.jagged());
-  const Tensor ends = unsqueeze(to(slice(packed.offsets(), 0, 1), x.device()), 1);
-  const Tensor& values = packed.values();
-  const Tensor rows = flatten(unsqueeze(values, 1), 1);
-  return view(embedding(ends - 1 - position_ids(packed), rows), x.sizes());
-}
-
 // Not the total less the running sum, which would cancel at the end of a long sequence.
 void cumsum_gradient(Backward& backward) {
   const auto dim = backward.call.attribute<int64_t>("dim");
-  backward.give(0, flipped(Array(backward.again({flipped(backward.cotangent(), dim)})[0]), dim));
+  const auto flipped = [&](const Array& x) {
+    return x.visit([&](const auto& own) { return flip(own, dim); });
+  };
+  backward.give(0, flipped(Array(backward.again({flipped(backward.cotangent())})[0])));
 }
 
 }  // namespace

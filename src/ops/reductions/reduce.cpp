@@ -11,6 +11,7 @@
 #include "src/core/tensor/shape.h"
 #include "src/ops/gradient.h"
 #include "src/ops/reductions/along.h"
+#include "src/ops/reductions/reduce_over.h"
 #include "src/ops/table.h"
 #include "src/ops/vmap/rules.h"
 
@@ -60,9 +61,7 @@ Array unreduced(const Call& call, const Array& y) {
 
 Array elements_reduced(const Array& x, int64_t dim) {
   if (dim == kAllDims) return Array(x.batch() != nullptr ? x.jagged().numel() : x.dense().numel());
-  if (!x.is_ragged_in(dim)) return Array(x.size(dim));
-  const Tensor lengths = to(x.jagged().lengths(), x.device());
-  return view(lengths, with_size(Shape(x.dim(), 1), 0, x.size(0)));
+  return x.is_ragged_in(dim) ? count_along(x, dim) : Array(x.size(dim));
 }
 
 // Elements that tie for a maximum or a minimum share its gradient.
@@ -82,6 +81,13 @@ void reduce_gradient(Backward& backward, Reduction reduction) {
     const Array one = ones({}, DType::boolean, x.device());
     const Array elements = is_counted ? count(stretched_to(one, x)) : elements_reduced(x, dim);
     return backward.give(0, stretched_to(to(widened(g) / elements, x.dtype()), x));
+  }
+  if (reduction == Reduction::prod) {
+    // The product of the others, which a 0 cannot get by division.
+    const Array is_zero = eq(x, 0);
+    const Array factors = where(is_zero, 1, widened(x));
+    const Array product = unreduced(backward.call, Array(backward.again({factors})[0]));
+    return backward.give(0, where(eq(count(is_zero), is_zero), product / factors * g, 0));
   }
   // A NaN is the extreme wherever there is one.
   const Array is_extreme = eq(x, unreduced(backward.call, backward.result())) | isnan(x);
@@ -110,27 +116,27 @@ constexpr Op reduction_op(std::string_view name) {
 
 Tensor reduce(const Op& op, const Tensor& x) { return apply<Tensor>(op, {x}, {{"dim", kAllDims}}); }
 
-Tensor reduce(const Op& op, const Tensor& x, int64_t dim, const ReduceOptions& options) {
-  return apply<Tensor>(op, {x}, {{"dim", wrap_dim(op.name, x, dim)}, {"keepdim", options.keepdim}});
-}
-
-JaggedTensor reduce(const Op& op, const JaggedTensor& x, int64_t dim,
-                    const ReduceOptions& options) {
-  if (wrap_dim(op.name, x, dim) == x.ragged_dim()) {
-    fail(op.name,
-         "dimension {} of {} is ragged, so the result is a Tensor; write {}(x, kRaggedDim)", dim, x,
-         op.name);
+// Along one dimension, from 0, which is not a batch's first.
+Array reduce_along(const Op& op, const Array& x, int64_t dim, bool keepdim) {
+  const JaggedTensor* batch = x.batch();
+  if (batch == nullptr) return apply<Tensor>(op, {x.dense()}, {{"dim", dim}, {"keepdim", keepdim}});
+  if (dim == batch->ragged_dim()) {
+    return apply<Tensor>(op, {with_dim_moved(*batch, dim, 1)},
+                         {{"dim", int64_t{1}}, {"keepdim", keepdim}, {"kept_at", dim}});
   }
-  const TokensFirst call(op.name, x, dim);
+  const TokensFirst call(op.name, *batch, dim);
   return call.restore(
-      apply<JaggedTensor>(op, {call.x()}, {{"dim", call.dim()}, {"keepdim", options.keepdim}}));
+      apply<JaggedTensor>(op, {call.x()}, {{"dim", call.dim()}, {"keepdim", keepdim}}));
 }
 
-Tensor reduce(const Op& op, const JaggedTensor& x, RaggedDim /*dim*/,
-              const ReduceOptions& options) {
-  return apply<Tensor>(
-      op, {with_dim_moved(x, x.ragged_dim(), 1)},
-      {{"dim", int64_t{1}}, {"keepdim", options.keepdim}, {"kept_at", x.ragged_dim()}});
+template <const Op& kOp>
+Array reduce_dims(const Array& x, const Dims& dims, const ReduceOptions& options) {
+  if (dims.size() == 1 && x.dim() > 0) {
+    const int64_t dim = wrap_dim(kOp.name, x, dims[0]);
+    if (dim > 0 || x.batch() == nullptr) return reduce_along(kOp, x, dim, options.keepdim);
+  }
+  return reduce_over(kOp.name, x, dims, options.keepdim,
+                     [](const Array& y, int64_t dim) { return reduce_along(kOp, y, dim, true); });
 }
 
 // The argmax or argmin of all elements of [B, outer..., j, inner...]. The kernels count token by
@@ -142,7 +148,7 @@ Tensor index_in_callers_order(const Op& op, const JaggedTensor& x) {
   const SymInt inner = product(std::span(sizes).subspan(x.ragged_dim()));
   const JaggedTensor runs =
       reshape(with_dim_moved(x, x.ragged_dim(), 1), {x.size(0), -1, outer, inner});
-  const JaggedTensor best = reduce(&op == &kArgmax ? kMax : kMin, runs, -1, {});
+  const JaggedTensor best = &op == &kArgmax ? max(runs, -1) : min(runs, -1);
   const JaggedTensor is_extreme = (best == (&op == &kArgmax ? max(best) : min(best))) | isnan(best);
 
   const JaggedTensor positions = unsqueeze(position_ids(runs), -1);
@@ -150,7 +156,8 @@ Tensor index_in_callers_order(const Op& op, const JaggedTensor& x) {
   const Tensor lengths = sum(ones_like(positions), kRaggedDim, {.keepdim = true});
   const Tensor first_runs =
       (cumsum(lengths, 0) - lengths) * outer + arange(outer, DType::int64, x.device()) * lengths;
-  const JaggedTensor indices = (first_runs + positions) * inner + reduce(op, runs, -1, {});
+  const JaggedTensor indices =
+      (first_runs + positions) * inner + reduce_along(op, runs, 3, false).jagged();
 
   constexpr int64_t kNone = std::numeric_limits<int64_t>::max();
   const Tensor first = min(where(is_extreme, indices, kNone));
@@ -164,33 +171,47 @@ Tensor reduce(const Op& op, const JaggedTensor& x) {
   return apply<Tensor>(op, {with_dim_moved(x, x.ragged_dim(), 1)}, {{"dim", kAllDims}});
 }
 
+JaggedTensor index_along_features(const Op& op, const JaggedTensor& x, int64_t dim,
+                                  const ReduceOptions& options) {
+  dim = feature_or_ragged_dim(op.name, x, dim);
+  return reduce_along(op, x, dims_of(op.name, x, dim)[0], options.keepdim).jagged();
+}
+
 }  // namespace
 
 constexpr Op kSum = reduction_op<Reduction::sum>("sum");
 constexpr Op kMean = reduction_op<Reduction::mean>("mean");
+constexpr Op kProd = reduction_op<Reduction::prod>("prod");
 constexpr Op kMax = reduction_op<Reduction::max>("max");
 constexpr Op kMin = reduction_op<Reduction::min>("min");
 constexpr Op kArgmax = reduction_op<Reduction::argmax>("argmax");
 constexpr Op kArgmin = reduction_op<Reduction::argmin>("argmin");
 
-#define JAGGED_DEFINE_REDUCTION(name, op)                                           \
-  Tensor name(const Tensor& x) { return reduce(op, x); }                            \
-  Tensor name(const JaggedTensor& x) { return reduce(op, x); }                      \
-  Tensor name(const Tensor& x, Dim dim, const ReduceOptions& options) {             \
-    return reduce(op, x, dim, options);                                             \
-  }                                                                                 \
-  JaggedTensor name(const JaggedTensor& x, Dim dim, const ReduceOptions& options) { \
-    return reduce(op, x, dim, options);                                             \
-  }                                                                                 \
-  Tensor name(const JaggedTensor& x, RaggedDim dim, const ReduceOptions& options) { \
-    return reduce(op, x, dim, options);                                             \
-  }
+#define JAGGED_DEFINE_REDUCTION(name, op)                      \
+  Tensor name(const Tensor& x) { return reduce(op, x); }       \
+  Tensor name(const JaggedTensor& x) { return reduce(op, x); } \
+  JAGGED_DEFINE_REDUCTION_OVER(name, ReduceOptions, reduce_dims<op>)
 
 JAGGED_DEFINE_REDUCTION(sum, kSum)
 JAGGED_DEFINE_REDUCTION(mean, kMean)
+JAGGED_DEFINE_REDUCTION(prod, kProd)
 JAGGED_DEFINE_REDUCTION(max, kMax)
 JAGGED_DEFINE_REDUCTION(min, kMin)
-JAGGED_DEFINE_REDUCTION(argmax, kArgmax)
-JAGGED_DEFINE_REDUCTION(argmin, kArgmin)
+
+#define JAGGED_DEFINE_INDEX_REDUCTION(name, op)                                         \
+  Tensor name(const Tensor& x) { return reduce(op, x); }                                \
+  Tensor name(const JaggedTensor& x) { return reduce(op, x); }                          \
+  Tensor name(const Tensor& x, Dim dim, const ReduceOptions& options) {                 \
+    return reduce_dims<op>(x, {dim}, options).dense();                                  \
+  }                                                                                     \
+  JaggedTensor name(const JaggedTensor& x, Dim dim, const ReduceOptions& options) {     \
+    return index_along_features(op, x, dim, options);                                   \
+  }                                                                                     \
+  Tensor name(const JaggedTensor& x, RaggedDim /*dim*/, const ReduceOptions& options) { \
+    return reduce_along(op, x, x.ragged_dim(), options.keepdim).dense();                \
+  }
+
+JAGGED_DEFINE_INDEX_REDUCTION(argmax, kArgmax)
+JAGGED_DEFINE_INDEX_REDUCTION(argmin, kArgmin)
 
 }  // namespace jagged

@@ -1,5 +1,4 @@
 #include "jagged/reductions.h"
-#include "jagged/sequences.h"
 #include "jagged/views.h"
 #include "kernels/interface/reductions.h"
 #include "src/core/ragged/batch_arguments.h"
@@ -52,31 +51,10 @@ void launch_topk(const Call& call, const Values& results, Context::Impl& context
                             : nullptr});
 }
 
-// Scatters into the packed values, taken as one list.
 void topk_gradient(Backward& backward) {
-  const Array x = backward.input(kRanked);
-  const Operand operand(backward.call.inputs[kRanked]);
-  const Shape sizes = operand.value_sizes();
-  const int64_t dim = operand.value_dim(backward.call.attribute<int64_t>("dim"));
-  Array picked = backward.result(1);
-  const Array like = backward.call.has(kFirstK) ? picked : x;
-  if (backward.call.has(kFirstK)) {
-    const Tensor starts = slice(x.jagged().ragged().packed().offsets(), 0, 0, x.size(0));
-    picked = picked + view(to(starts, x.device()), with_size(Shape(x.dim(), 1), 0, x.size(0)));
-  }
-  const Tensor rows = packed_rows(picked, like);
-  const SymInt planes = product(std::span(sizes).first(dim));
-  const SymInt width = product(std::span(sizes).subspan(dim + 1));
-  const Tensor first_rows =
-      view(arange(planes, DType::int64, x.device()), {planes, 1, 1}) * sizes[dim];
-  const Tensor places = (reshape(rows, {planes, rows.size(dim), width}) + first_rows) * width +
-                        arange(width, DType::int64, x.device());
-  const Tensor list =
-      scattered_rows({product(sizes)}, 0, places, packed_rows(backward.cotangent(), like));
-  const Tensor values = view(list, sizes);
-  backward.give(kRanked, x.batch() == nullptr ? Array(values)
-                                              : JaggedTensor(values, x.jagged().ragged().packed(),
-                                                             x.jagged().ragged_dim()));
+  const Call& call = backward.call;
+  backward.give(kRanked, scattered_elements(call.inputs[kRanked], call.attribute<int64_t>("dim"),
+                                            backward.result(1), backward.cotangent()));
 }
 
 template <class AnyTensor>
@@ -118,6 +96,36 @@ TopK<JaggedTensor> topk(const JaggedTensor& x, const SymInt& k, Dim dim,
 TopK<JaggedTensor> topk(const JaggedTensor& x, const SymInt& k, RaggedDim /*dim*/,
                         const TopKOptions& options) {
   return topk(x, k, x.ragged_dim(), options);
+}
+
+TopK<Tensor> sort(const Tensor& x, Dim dim, const SortOptions& options) {
+  check_computable("sort", x, DType::int32);
+  return topk(x, x.size(wrap_dim("sort", x, dim)), dim, {.largest = options.descending});
+}
+
+TopK<JaggedTensor> sort(const JaggedTensor& x, Dim dim, const SortOptions& options) {
+  check_computable("sort", x, DType::int32);
+  const TokensFirst call("sort", x, dim);
+  const TopKOptions order = {.largest = options.descending};
+  if (call.dim() != 1) return topk(x, x.size(dim), dim, order);
+  const auto [values, indices] = select_top(call.x(), kMaxElements, 1, call.x(), order);
+  return {call.restore(values), call.restore(indices)};
+}
+
+TopK<JaggedTensor> sort(const JaggedTensor& x, RaggedDim /*dim*/, const SortOptions& options) {
+  return sort(x, x.ragged_dim(), options);
+}
+
+Tensor argsort(const Tensor& x, Dim dim, const SortOptions& options) {
+  return sort(x, dim, options).indices;
+}
+
+JaggedTensor argsort(const JaggedTensor& x, Dim dim, const SortOptions& options) {
+  return sort(x, dim, options).indices;
+}
+
+JaggedTensor argsort(const JaggedTensor& x, RaggedDim dim, const SortOptions& options) {
+  return sort(x, dim, options).indices;
 }
 
 }  // namespace jagged

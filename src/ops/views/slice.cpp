@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "jagged/sequences.h"
 #include "jagged/views.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/symbols/tracer.h"
@@ -141,6 +142,35 @@ SymInt wrap_index(const AnyTensor& x, int64_t dim, const SymInt& index) {
   return counts_from_end(index) ? index + size : index;
 }
 
+// Throws unless every sequence has at least so many tokens.
+void check_all_reach(std::string_view operation, const JaggedTensor& x, const SymInt& tokens) {
+  if (x.size(0) == 0) return;
+  const Checks checks(operation);
+  if (x.min_seqlen() < tokens) {
+    const Ragged example = example_on_host(x.ragged());
+    const std::vector<int64_t>& lengths = host_lengths(example);
+    fail(operation, "it needs {} tokens, but sequence {} has {}; slice takes those that there are",
+         tokens, std::ranges::min_element(lengths) - lengths.begin(), x.min_seqlen());
+  }
+}
+
+template <class AnyTensor>
+AnyTensor narrow_along(const AnyTensor& x, int64_t dim, const SymInt& start, const SymInt& length) {
+  dim = wrap_dim("narrow", x, dim);
+  const bool is_from_end = counts_from_end(start);
+  const SymInt needed = is_from_end ? -start : start + length;
+  if (const Checks checks("narrow"); length < 0 || (is_from_end && length > needed) ||
+                                     (!x.size(dim).is_nested() && needed > x.size(dim))) {
+    fail("narrow", "start = {} and length = {} do not fit dimension {} of {}", start, length, dim,
+         x);
+  }
+  if constexpr (std::same_as<AnyTensor, JaggedTensor>) {
+    if (dim == x.ragged_dim()) check_all_reach("narrow", x, needed);
+  }
+  const bool reaches_end = is_from_end && length == needed;
+  return slice(x, dim, start, reaches_end ? std::nullopt : std::optional(start + length));
+}
+
 Types sequence_type(const Call& call) {
   const JaggedTensor& x = call.jagged(0);
   wrap_index(x, 0, call.size(1));
@@ -226,10 +256,26 @@ JaggedTensor select(const JaggedTensor& x, Dim dim, const SymInt& index) {
   dim = wrap_dim("select", x, dim);
   if (dim == 0) fail("select", "one sequence of {} is a dense tensor; use x[{}]", x, index);
   if (dim == x.ragged_dim()) {
-    fail("select", "not every sequence of {} need have a token {}; use slice", x, index);
+    fail("select", "one token of each of {} is a dense tensor; write select(x, kRaggedDim, {})", x,
+         index);
   }
   const SymInt first = wrap_index(x, dim, index);
   return squeeze(slice(x, dim, first, first + 1), dim);
+}
+
+Tensor select(const JaggedTensor& x, BatchDim /*dim*/, const SymInt& index) { return x[index]; }
+
+Tensor select(const JaggedTensor& x, RaggedDim /*dim*/, const SymInt& index) {
+  check_all_reach("select", x, counts_from_end(index) ? -index : index + 1);
+  return first_token(slice(x, x.ragged_dim(), index));
+}
+
+Tensor narrow(const Tensor& x, Dim dim, const SymInt& start, const SymInt& length) {
+  return narrow_along(x, dim, start, length);
+}
+
+JaggedTensor narrow(const JaggedTensor& x, Dim dim, const SymInt& start, const SymInt& length) {
+  return narrow_along(x, dim, start, length);
 }
 
 Tensor Tensor::operator[](const SymInt& index) const { return select(*this, 0, index); }

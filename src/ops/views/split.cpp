@@ -30,6 +30,19 @@ std::vector<AnyTensor> split_evenly(const AnyTensor& x, const SymInt& size, int6
 }
 
 template <class AnyTensor>
+std::vector<AnyTensor> split_in_chunks(const AnyTensor& x, int64_t chunks, int64_t dim) {
+  const SymInt whole = size_to_split("chunk", x, dim);
+  if (chunks < 1) fail("chunk", "chunks = {} is not positive", chunks);
+  if (chunks > kMaxElements / int64_t{sizeof(AnyTensor)})
+    fail("chunk", "chunks = {} is more than any memory holds", chunks);
+  // As in PyTorch, so that unpacking the pieces works on an empty tensor too.
+  if (whole == 0) {
+    return naming_resource_errors("chunk", [&] { return std::vector<AnyTensor>(chunks, x); });
+  }
+  return split_evenly(x, (whole - 1) / chunks + 1, dim);
+}
+
+template <class AnyTensor>
 std::vector<AnyTensor> split_into(const AnyTensor& x, const Shape& sizes, int64_t dim) {
   const Checks checks("split_with_sizes");
   const SymInt whole = size_to_split("split_with_sizes", x, dim);
@@ -62,6 +75,14 @@ std::vector<Tensor> split(const Tensor& x, const SymInt& size, Dim dim) {
 
 std::vector<JaggedTensor> split(const JaggedTensor& x, const SymInt& size, Dim dim) {
   return split_evenly(x, size, dim);
+}
+
+std::vector<Tensor> chunk(const Tensor& x, int64_t chunks, Dim dim) {
+  return split_in_chunks(x, chunks, dim);
+}
+
+std::vector<JaggedTensor> chunk(const JaggedTensor& x, int64_t chunks, Dim dim) {
+  return split_in_chunks(x, chunks, dim);
 }
 
 std::vector<Tensor> split_with_sizes(const Tensor& x, const Shape& sizes, Dim dim) {

@@ -30,11 +30,6 @@ Tensor as_table(const Tensor& rows) {
                          : reshape(rows, {rows.size(0), product(sizes_from(rows.sizes(), 1))});
 }
 
-// i64[B]: where each sequence starts among the packed values.
-Tensor first_tokens(const JaggedTensor& x) {
-  return to(slice(x.ragged().packed().offsets(), 0, 0, x.size(0)), x.device());
-}
-
 // Row i for each token of sequence i.
 JaggedTensor repeated_over(const Tensor& rows, const JaggedTensor& like) {
   return embedding(sequence_ids(like), as_table(rows));

@@ -27,6 +27,23 @@ void vmap_elements(Batching& batching) {
                         std::ranges::all_of(present, &Batched::is_shared)});
 }
 
+void vmap_bucketize(Batching& batching) {
+  const Batched x = batching.whole();
+  if (const std::optional<Values> inputs = batching.inputs_with({x.carrier.value()})) {
+    batching.give(x, batching.call_with(*inputs)[0]);
+  }
+}
+
+void vmap_random(Batching& batching) {
+  const Batched seeds = batching.whole(0).unshared();
+  const Shape features = batching.sequences.features(seeds.sizes);
+  const Array positions = batching.whole(1).unshared().with_features(features);
+  if (const std::optional<Values> inputs =
+          batching.inputs_with({seeds.with_features(features).value(), positions.value()})) {
+    batching.give(seeds, batching.call_with(*inputs)[0]);
+  }
+}
+
 void vmap_transfer(Batching& batching) {
   const Batched& x = batching.lazy();
   const auto move = [&](const auto& own) { return to(own, batching.result().device); };

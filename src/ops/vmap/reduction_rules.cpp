@@ -61,11 +61,31 @@ void vmap_reduction(Batching& batching) {
 void vmap_topk(Batching& batching) {
   const auto dim = batching.call.attribute<int64_t>("dim");
   const Batched x = batching.whole();
-  if (batching.sequences.varies(x.sizes[dim])) return;
   const auto [carrier, at] = x.exposing(dim);
-  if (const std::optional<Values> inputs = batching.inputs_with({carrier.value()})) {
-    for (const Value& result : batching.call_with(*inputs, at)) batching.give(x, result);
+  std::optional<Values> inputs;
+  if (!batching.sequences.varies(x.sizes[dim])) {
+    inputs = batching.inputs_with({carrier.value()});
+  } else if (x.varying_dims().back() == dim &&
+             known_equal(batching.result().sizes[dim], x.sizes[dim])) {
+    // A sort.
+    inputs = {carrier.value(), SymInt(kMaxElements), carrier.value()};
   }
+  if (!inputs) return;
+  for (const Value& result : batching.call_with(*inputs, at)) batching.give(x, result);
+}
+
+void vmap_gather(Batching& batching) {
+  const auto dim = batching.call.attribute<int64_t>("dim");
+  const Batched x = batching.whole(0).unshared().moved(dim, 0);
+  const Batched index = batching.whole(1).unshared().moved(dim, 0);
+  const Dims of_x = x.varying_dims();
+  const Dims of_index = index.varying_dims();
+  const auto is_at_most_first = [](const Dims& dims) { return dims.empty() || dims.back() == 0; };
+  const bool is_along_sequences = is_at_most_first(of_x) && is_at_most_first(of_index);
+  if (!is_along_sequences && (of_x != of_index || of_x.front() == 0)) return;
+  const auto [source, at] = x.exposing(0);
+  const Array result(batching.call_with({source.value(), index.exposing(0).first.value()}, at)[0]);
+  batching.give(index.with(result, index.sizes).moved(0, dim));
 }
 
 }  // namespace jagged

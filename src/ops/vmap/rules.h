@@ -7,6 +7,8 @@ class Batching;
 
 // element_rules.cpp
 void vmap_elements(Batching& batching);
+void vmap_bucketize(Batching& batching);
+void vmap_random(Batching& batching);
 void vmap_transfer(Batching& batching);
 void vmap_fill(Batching& batching);
 void vmap_arange(Batching& batching);
@@ -24,6 +26,7 @@ void vmap_cat(Batching& batching);
 void vmap_along(Batching& batching);
 void vmap_reduction(Batching& batching);
 void vmap_topk(Batching& batching);
+void vmap_gather(Batching& batching);
 
 // product_rules.cpp
 // For an operation on each row of the last dimension.
@@ -31,5 +34,6 @@ void vmap_rows(Batching& batching);
 void vmap_matmul(Batching& batching);
 void vmap_attention(Batching& batching);
 void vmap_rotary(Batching& batching);
+void vmap_depthwise(Batching& batching);
 
 }  // namespace jagged

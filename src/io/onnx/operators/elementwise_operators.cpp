@@ -77,7 +77,7 @@ Data divide(const NodeCall& call) {
   if (is_floating_point(dtype)) return plain<Elementwise::div, 2>(call);
   const Tensor a = computable(call.tensor(0));
   const Tensor b = computable(call.tensor(1));
-  return {cast(floor_divide(a, b) + ((remainder(a, b) != 0) & ((a < 0) ^ (b < 0))), dtype)};
+  return {cast(div(a, b, {RoundingMode::trunc}), dtype)};
 }
 
 // An integer to a whole power is exact, whatever the exponent's type.
@@ -147,11 +147,6 @@ Data leaky_relu(const NodeCall& call) {
 Data elu(const NodeCall& call) {
   const Tensor x = call.tensor(0);
   return {where(x < 0, expm1(minimum(x, 0)) * call.real("alpha", 1), x)};
-}
-
-Data softplus(const NodeCall& call) {
-  const Tensor x = call.tensor(0);
-  return {relu(x) + log1p(exp(-abs(x)))};
 }
 
 Data hard_sigmoid(const NodeCall& call) {
@@ -272,7 +267,7 @@ constexpr Operator kElementwiseOperators[] = {
     {"Gelu", gelu_operator, "approximate"},
     {"LeakyRelu", leaky_relu, "alpha"},
     {"Elu", elu, "alpha"},
-    {"Softplus", softplus},
+    {"Softplus", plain<Elementwise::softplus, 1>},
     {"HardSigmoid", hard_sigmoid, "alpha beta"},
     {"Swish", swish, "alpha"},
     {"Dropout", dropout, "ratio seed"},

@@ -1,5 +1,6 @@
-// Matrix products and norms.
+// Matrix products, convolutions and norms.
 
+#include "jagged/convolution.h"
 #include "jagged/copy.h"
 #include "jagged/elementwise.h"
 #include "jagged/linear.h"
@@ -62,10 +63,48 @@ Data normalization(const NodeCall& call) {
   return {y, view(centre, kept), view(rsqrt(variance + options.eps), kept)};
 }
 
+// The padding that keeps ceil(length / stride) outputs. An odd one's larger half is last if upper.
+ConvPadding same_padding(const Tensor& x, int64_t span, int64_t stride, bool is_upper) {
+  const int64_t total =
+      std::max<int64_t>(span - 1 - (stride == 1 ? 0 : ((x.size(2) - 1) % stride).value()), 0);
+  const int64_t left = is_upper ? total / 2 : total - total / 2;
+  return {left, total - left};
+}
+
+Data convolution(const NodeCall& call) {
+  const Tensor x = call.tensor(0);
+  const Tensor weight = call.tensor(1);
+  if (x.dim() != 3 || weight.dim() != 3) call.refuse("it convolves along one axis only");
+  const auto list = [&](std::string_view name, const Dims& otherwise) {
+    const Dims given = call.integers(call.input_count(), name).value_or(otherwise);
+    if (given.size() != otherwise.size())
+      call.refuse(fmt::format("{} must have {} entries", name, otherwise.size()));
+    return given;
+  };
+  const Dims pads = list("pads", {0, 0});
+  Conv1dOptions options{.stride = list("strides", {1})[0],
+                        .padding = {pads[0], pads[1]},
+                        .dilation = list("dilations", {1})[0],
+                        .groups = call.integer("group", 1)};
+  const std::string mode = call.text("auto_pad", "NOTSET");
+  if (mode == "SAME_UPPER" || mode == "SAME_LOWER") {
+    const SymInt span = (weight.size(2) - 1) * options.dilation + 1;
+    options.padding = same_padding(x, span.value(), options.stride, mode == "SAME_UPPER");
+  } else if (mode != "NOTSET" && mode != "VALID") {
+    call.refuse("auto_pad = " + io::quote(mode) + " is unknown");
+  }
+  call.will_make(
+      {x.size(0), weight.size(0), x.size(2) + options.padding.left + options.padding.right});
+  const DType dtype = meeting_dtype(x.dtype(), weight.dtype());
+  return {conv1d(to(x, dtype), weight, call.has(2) ? std::optional(call.tensor(2)) : std::nullopt,
+                 options)};
+}
+
 constexpr Operator kLayerOperators[] = {
     {"MatMul", matmul_operator},
     {"Gemm", gemm, "alpha beta transA transB"},
     {"Einsum", einsum, "equation"},
+    {"Conv", convolution, "auto_pad dilations group kernel_shape pads strides"},
     // Sums are in float32 whatever stash_type and softmax_precision say.
     {"LayerNormalization", normalization<true>, "axis epsilon stash_type"},
     {"RMSNormalization", normalization<false>, "axis epsilon stash_type"},

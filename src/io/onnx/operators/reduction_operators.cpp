@@ -16,7 +16,8 @@ namespace {
 // Over the axes, which stay with size 1.
 using Reducer = Tensor (*)(const Tensor&, const Dims& axes);
 
-template <Tensor (*kReduce)(const Tensor&, Dim, const ReduceOptions&)>
+// One at a time, which moves no element.
+template <Tensor (*kReduce)(const Tensor&, const DimList&, const ReduceOptions&)>
 Tensor over(const Tensor& x, const Dims& axes) {
   Tensor result = x;
   for (const int64_t axis : axes) result = kReduce(result, axis, {.keepdim = true});
@@ -29,22 +30,7 @@ Tensor mean_over(const Tensor& x, const Dims& axes) {
   if (is_floating_point(x.dtype())) return over<mean>(x, axes);
   SymInt count = 1;
   for (const int64_t axis : axes) count = count * x.size(axis);
-  const Tensor total = kSumOver(x, axes);
-  return sign(total) * floor_divide(abs(total), sym_max(count, 1));
-}
-
-// By halves, since the library has no such reduction.
-Tensor product_over(const Tensor& whole, const Dims& axes) {
-  Tensor x = whole;
-  for (const int64_t axis : axes) {
-    Tensor rest = ones(with_size(x.sizes(), axis, 1), x.dtype(), x.device());
-    for (int64_t size = x.size(axis).value(); size > 0; size /= 2) {
-      if (size % 2 != 0) rest = rest * slice(x, axis, size - 1);
-      x = slice(x, axis, 0, size / 2) * slice(x, axis, size / 2, size / 2 * 2);
-    }
-    x = rest;
-  }
-  return x;
+  return div(kSumOver(x, axes), sym_max(count, 1), {RoundingMode::trunc});
 }
 
 Tensor sum_of_squares(const Tensor& x, const Dims& axes) { return kSumOver(x * x, axes); }
@@ -56,12 +42,6 @@ Tensor l2_norm(const Tensor& x, const Dims& axes) {
 }
 Tensor log_of_sum(const Tensor& x, const Dims& axes) {
   return log(kSumOver(to(x, DType::float32), axes));
-}
-
-Tensor log_sum_exp(const Tensor& x, const Dims& axes) {
-  const Tensor largest = stop_gradient(over<max>(x, axes));
-  const Tensor shift = where(isfinite(largest), largest, 0);
-  return log_of_sum(exp(x - shift), axes) + shift;
 }
 
 Tensor without_axes(const NodeCall& call, const Tensor& x, Dims axes) {
@@ -86,7 +66,7 @@ Data reduction(const NodeCall& call) {
 Data product_reduction(const NodeCall& call) {
   const Datum& x = call.datum(0);
   if (!x.holds_sizes() || x.dim() != 1 || call.integer("noop_with_empty_axes") != 0) {
-    return reduction<product_over>(call);
+    return reduction<over<prod>>(call);
   }
   return {Datum::of_sizes({product(call.entries(0))},
                           Shape(call.integer("keepdims", 1) != 0 ? 1 : 0, 1), x.dtype())};
@@ -97,8 +77,8 @@ Data index_of_extreme(const NodeCall& call) {
   const Tensor x = computable(call.tensor(0));
   const int64_t axis = call.axis(call.integer("axis"), x.dim());
   const Tensor index = call.integer("select_last_index") == 0
-                           ? over<kFind>(x, {axis})
-                           : x.size(axis) - 1 - over<kFind>(reversed(x, axis), {axis});
+                           ? kFind(x, axis, {.keepdim = true})
+                           : x.size(axis) - 1 - kFind(flip(x, axis), axis, {.keepdim = true});
   return {without_axes(call, index, {axis})};
 }
 
@@ -107,13 +87,13 @@ Data cumulative_sum(const NodeCall& call) {
   const DType dtype = x.dtype();
   const int64_t axis = call.axis(call.entry(1).value(), x.dim());
   const bool is_reversed = call.integer("reverse") != 0;
-  if (is_reversed) x = reversed(x, axis);
+  if (is_reversed) x = flip(x, axis);
   if (call.integer("exclusive") != 0) {
     const Tensor zero = zeros(with_size(x.sizes(), axis, 1), dtype, x.device());
     x = slice(cat({zero, x}, axis), axis, 0, x.size(axis));
   }
   x = to(cumsum(computable(x), axis), dtype);
-  return {is_reversed ? reversed(x, axis) : x};
+  return {is_reversed ? flip(x, axis) : x};
 }
 
 Data top_k(const NodeCall& call) {
@@ -155,7 +135,7 @@ constexpr Operator kReductionOperators[] = {
     {"ReduceL1", reduction<l1_norm>, kOfReduction},
     {"ReduceL2", reduction<l2_norm>, kOfReduction},
     {"ReduceLogSum", reduction<log_of_sum>, kOfReduction},
-    {"ReduceLogSumExp", reduction<log_sum_exp>, kOfReduction},
+    {"ReduceLogSumExp", reduction<over<logsumexp>>, kOfReduction},
     {"ArgMax", index_of_extreme<argmax>, "axis keepdims select_last_index"},
     {"ArgMin", index_of_extreme<argmin>, "axis keepdims select_last_index"},
     {"CumSum", cumulative_sum, "exclusive reverse"},
