@@ -1,18 +1,18 @@
 """Functions with named inputs and outputs: exported ones, saved ones and ONNX models."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from jagged import _core
-from jagged._core import DType, InvalidArgument, ProgramStats, Trace
+from jagged._core import InvalidArgument, ProgramStats, Trace
 from jagged._state import State
 from jagged._tracing import Operation, _Call
 from jagged._tree import take_apart
 from jagged._walk import Traced
 
 if TYPE_CHECKING:
-    from jagged._core import _TorchDevice
+    from jagged._core import _DTypeLike, _TorchDevice
 
 _Path = str | os.PathLike[str]
 _Names = str | Iterable[str]
@@ -45,7 +45,9 @@ class Function(Traced):
         for name, value in (given | kwargs).items():
             leaves: list[object] = []
             take_apart(value, name, leaves, [])
-            if value is not None and (len(leaves) != 1 or isinstance(value, list | tuple | dict)):
+            if value is not None and (
+                len(leaves) != 1 or isinstance(value, list | tuple | Mapping)
+            ):
                 raise TypeError(f"{name} must be a tensor, not a {type(value).__name__}")
             named.update((name, leaf) for leaf in leaves)
         return named
@@ -99,7 +101,7 @@ def load_onnx(
     *,
     batch_dimensions: _Names = (),
     sequence_dimensions: _Names = (),
-    dtype: DType | None = None,
+    dtype: "_DTypeLike | None" = None,
     device: "str | _TorchDevice | None" = None,
     outputs: _Names = (),
     weights: Literal["int8"] | None = None,

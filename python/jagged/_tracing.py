@@ -10,7 +10,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
@@ -66,7 +66,7 @@ for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "
 
 def _contents(argument: object) -> list[object]:
     """It and all that it holds, in order, with None where each ends."""
-    if isinstance(argument, dict):
+    if isinstance(argument, Mapping):
         parts: Iterable[object] = [*argument, *argument.values()]
     else:
         parts = argument if isinstance(argument, list | tuple) else ()

@@ -2,7 +2,7 @@
 
 import enum
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from jagged._core import (
@@ -96,7 +96,7 @@ def _map(
         return stand_in(*(on_leaf(getattr(tree, f), f"{name}.{f}") for f in stand_in._fields))
     if (record := _RECORDS.get(type(tree))) and not as_gradient:
         return record(*(on_leaf(hole, name) for hole in cast(Any, tree)))
-    if type(tree) is dict:
+    if isinstance(tree, Mapping):
         if not all(map(_is_key, tree)):
             raise TypeError(f"the keys of {name} must be numbers, strings or tuples of them")
         return {
@@ -185,7 +185,7 @@ def leaves_like(skeleton: object, tree: object, name: str) -> Iterator[object]:
         yield as_value(cast(Any, tree).item() if _is_numpy_scalar(tree) else tree)
     elif tree is None or not isinstance(skeleton, dict | list | tuple):
         yield from [None] * count_leaves(skeleton)
-    elif isinstance(skeleton, dict) and isinstance(tree, dict) and skeleton.keys() == tree.keys():
+    elif isinstance(skeleton, dict) and isinstance(tree, Mapping) and skeleton.keys() == set(tree):
         for key, part in skeleton.items():
             yield from leaves_like(part, tree[key], f"{name}[{key!r}]")
     elif (

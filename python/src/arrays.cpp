@@ -128,6 +128,22 @@ std::optional<CudaStream> consumer_stream(nb::handle stream) {
   return handle == -1 ? std::nullopt : std::optional(stream_from(handle));
 }
 
+// Lengths and indices come in any integer type, and kernels read two.
+Tensor import_integers(nb::handle array) {
+  static const AttributeName dtype("dtype");
+  nb::object source = nb::borrow(array);
+  if (dtype.is_defined_for(array) && !as_foreign_dtype(array.attr("dtype")) &&
+      text(array.attr("dtype")).find("uint") != std::string::npos) {
+    const nb::object host = is_torch_tensor(array) ? array.attr("cpu")() : source;
+    source = nb::module_::import_("numpy").attr("from_dlpack")(host).attr("astype")("int64");
+    if (nb::bool_((source.attr("__lt__")(0)).attr("any")())) {
+      throw InvalidArgument("an unsigned integer of the list does not fit in i64");
+    }
+  }
+  const Tensor list = import_array(source);
+  return detail::traits_of(list.dtype()).is_storage_only ? to(list, DType::int64) : list;
+}
+
 [[noreturn]] void reject_entry(size_t index, nb::handle entry, const char* wanted) {
   throw InvalidArgument("entry " + std::to_string(index) + " of the list is " +
                         nb::repr(entry).c_str() + ", not " + wanted);
@@ -175,7 +191,7 @@ void check_no_gradient_is_lost(nb::handle object) {
   throw InvalidArgument(
       "the tensor requires grad, but PyTorch's autograd cannot see through jagged, so it would get "
       "no gradient. For inference, use torch.no_grad(), torch.inference_mode() or detach(); for "
-      "training, use jagged.value_and_grad, or jagged.vjp in a torch.autograd.Function");
+      "training, use jagged.torch or jagged.value_and_grad");
 }
 
 Tensor import_array(nb::handle object) {
@@ -187,7 +203,7 @@ Tensor import_array(nb::handle object) {
 }
 
 Tensor import_indices(nb::handle object) {
-  if (is_array(object)) return import_array(object);
+  if (is_array(object)) return import_integers(object);
   const nb::list entries(object);
   Shape list(entries.size());
   for (size_t i = 0; i < list.size(); ++i) {
@@ -197,17 +213,6 @@ Tensor import_indices(nb::handle object) {
     }
   }
   return Indices(list).tensor();
-}
-
-Tensor import_mask(const nb::list& entries) {
-  const size_t count = entries.size();
-  const auto flags = std::make_shared<bool[]>(count);
-  for (size_t i = 0; i < count; ++i) {
-    const nb::object entry = entries[i];
-    if (!is_bool(entry)) reject_entry(i, entry, "a bool like the first");
-    flags[static_cast<ptrdiff_t>(i)] = PyObject_IsTrue(entry.ptr()) == 1;
-  }
-  return Tensor::borrow(static_cast<const bool*>(flags.get()), {count}, {.deleter = [flags] {}});
 }
 
 std::pair<int, int> dlpack_device(Device device) {

@@ -31,8 +31,6 @@ Tensor import_array(nb::handle object);
 
 // The same, or a copy on the CPU of a Python sequence of integers.
 Tensor import_indices(nb::handle object);
-// A copy on the CPU of a list of bools.
-Tensor import_mask(const nb::list& entries);
 
 // Lets the library see PyTorch write to, or move, the array that `imported` was just made from.
 void follow_torch_tensor(const Tensor& imported, nb::handle array, nb::handle detached);

@@ -17,6 +17,7 @@ namespace jagged::python {
 
 void bind_types(nb::module_& module);
 void bind_nested_tensor(nb::module_& module);
+void bind_dtypes(nb::module_& module);
 void bind_indexing();
 void bind_sizes(nb::module_& module);
 void bind_context(nb::module_& module);
@@ -27,12 +28,17 @@ void bind_elementwise(nb::module_& module);
 void bind_linear(nb::module_& module);
 void bind_maxsim(nb::module_& module);
 void bind_reductions(nb::module_& module);
+void bind_losses(nb::module_& module);
+void bind_random(nb::module_& module);
 void bind_sequences(nb::module_& module);
 void bind_nested_operations(nb::module_& module);
 void bind_pickling();
 void bind_safetensors(nb::module_& module);
 void bind_tracing(nb::module_& module);
 void bind_model_files(nb::module_& module);
+// These two work on what the others have bound.
+void add_methods(nb::module_& module);
+void explain_wrong_calls(nb::module_& module);
 
 template <class T>
 std::string printed(const T& value) {
@@ -73,6 +79,42 @@ inline std::optional<double> optional_real(const std::optional<Real>& number) {
 
 inline std::optional<Tensor> optional_tensor(const std::optional<TensorLike>& array) {
   return array ? std::optional(**array) : std::nullopt;
+}
+
+inline std::optional<Tensor> optional_tensor(const std::optional<IndicesLike>& list) {
+  return list ? std::optional(**list) : std::nullopt;
+}
+
+inline std::optional<int64_t> optional_integer(const std::optional<Integer>& number) {
+  return number ? std::optional(number->value) : std::nullopt;
+}
+
+// One dimension, or several.
+using DimsLike = std::variant<Dim, std::vector<Dim>>;
+
+inline std::vector<int64_t> listed(const DimsLike& dims) {
+  if (const auto* one = std::get_if<Dim>(&dims)) return {*one};
+  return {std::get<1>(dims).begin(), std::get<1>(dims).end()};
+}
+
+// Whether x is a Tensor once it has lost this dimension.
+inline bool is_batch_or_ragged(const JaggedTensor& x, int64_t dim) {
+  if (dim < 0) dim += x.dim();
+  return dim == 0 || dim == x.ragged_dim();
+}
+
+// What the library takes in place of an argument.
+inline const Tensor& unwrapped(const TensorLike& array) { return *array; }
+template <class Own>
+Own unwrapped(const Own& x) {
+  return x;
+}
+
+inline std::vector<Tensor> unwrapped(const std::vector<TensorLike>& arrays) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(arrays.size());
+  for (const TensorLike& array : arrays) tensors.push_back(*array);
+  return tensors;
 }
 
 // Defines function(x, args...) for x as a JaggedTensor and as any dense array.

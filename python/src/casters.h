@@ -37,6 +37,9 @@ using IndicesLike = Deferred<Tensor, import_indices>;
 using Real = Deferred<double, import_real>;
 using ScalarLike = Deferred<Scalar, import_scalar>;
 
+// PyTorch's or NumPy's, if we have the same.
+std::optional<DType> as_foreign_dtype(nb::handle object);
+
 // PyTorch moves a tensor's memory to grow it or to share it, and frees the old.
 inline void follow_move(Tensor& x) {
   if (std::optional<Tensor> moved = detail::relocated(x)) x = std::move(*moved);
@@ -178,19 +181,32 @@ struct type_caster<jagged::SymInt> {
 // With no conversion from an int, or to(x, 1) would cast to float16 where a GPU was meant.
 template <>
 struct type_caster<jagged::DType> {
-  NB_TYPE_CASTER(jagged::DType, const_name<jagged::DType>())
+  NB_TYPE_CASTER(jagged::DType, io_name("_DTypeLike", "jagged._core.DType"))
 
-  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* cleanup) noexcept {
+  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
     int64_t number = 0;
-    if (!NB_CALL(enum_from_python)(NB_CTX_C(cleanup), &typeid(Value), source.ptr(), &number, 0)) {
-      return false;
-    }
+    const bool is_ours =
+        NB_CALL(enum_from_python)(NB_CTX_C(cleanup), &typeid(Value), source.ptr(), &number, 0);
     value = static_cast<Value>(number);
-    return true;
+    return is_ours || jagged::python::try_reading(flags, cleanup, [&] {
+             const std::optional<Value> found = jagged::python::as_foreign_dtype(source);
+             if (found) value = *found;
+             return found.has_value();
+           });
   }
 
   static handle from_cpp(Value dtype, rv_policy /*policy*/, cleanup_list* cleanup) noexcept {
     return NB_CALL(enum_from_cpp)(NB_CTX_C(cleanup), &typeid(Value), static_cast<int64_t>(dtype));
+  }
+};
+
+// As a named tuple.
+template <class T>
+struct type_caster<jagged::TopK<T>> {
+  NB_TYPE_CASTER(jagged::TopK<T>, const_name("TopK[") + make_caster<T>::Name + const_name("]"))
+
+  static handle from_cpp(const Value& top, rv_policy /*policy*/, cleanup_list* /*cleanup*/) {
+    return module_::import_("jagged._core").attr("TopK")(top.values, top.indices).release();
   }
 };
 

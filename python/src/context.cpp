@@ -1,4 +1,8 @@
+#include <jagged/detail/interrupts.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <chrono>
 #include <list>
 
 #include "bindings.h"
@@ -24,8 +28,28 @@ void leave(const Context& context) {
   entered.erase(block);
 }
 
+// Python runs signal handlers on its main thread alone. Taking the GIL may have to wait for another
+// thread, so it is done seldom.
+void raise_pending_signal() {
+  constexpr auto kInterval = std::chrono::milliseconds(100);
+  thread_local std::chrono::steady_clock::time_point next;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next) return;
+  next = now + kInterval;
+  if (gettid() != getpid()) return;
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 void bind_current_context(nb::module_& m) {
   using Where = const std::optional<DeviceLike>&;
+  m.def(
+      "set_num_threads",
+      [](Integer threads) {
+        set_num_threads(static_cast<int>(std::clamp<int64_t>(threads, INT32_MIN, INT32_MAX)));
+      },
+      "threads"_a, "The threads of operations outside any Context, for the whole process.");
+  m.def("get_num_threads", &get_num_threads);
   m.def("cuda_device_count", &cuda_device_count,
         "0 without CUDA in this build, or without a driver.");
   m.def(
@@ -63,9 +87,9 @@ void bind_context(nb::module_& module) {
                       "The threads, stream and memory of the operations in a `with` block.")
       .def(
           "__init__",
-          [](Context* self, int threads, const std::string& kernels, const DeviceLike& device,
-             std::optional<uintptr_t> stream) {
-            new (self) Context({.threads = threads,
+          [](Context* self, std::optional<int> threads, const std::string& kernels,
+             const DeviceLike& device, std::optional<uintptr_t> stream) {
+            new (self) Context({.threads = threads.value_or(get_num_threads()),
                                 .kernels = choose<Kernels>("kernels", kernels,
                                                            {{"tuned", Kernels::tuned},
                                                             {"reference", Kernels::reference},
@@ -73,7 +97,7 @@ void bind_context(nb::module_& module) {
                                 .device = *device,
                                 .stream = stream_from(stream.value_or(0))});
           },
-          nb::kw_only(), "threads"_a = 1, "kernels"_a = "tuned", "device"_a = "cpu",
+          nb::kw_only(), "threads"_a = nb::none(), "kernels"_a = "tuned", "device"_a = "cpu",
           "stream"_a = nb::none())
       .def(
           "__enter__",
@@ -98,6 +122,7 @@ void bind_context(nb::module_& module) {
       .def("write_profile", &Context::write_profile, "path"_a, WithoutGil(),
            "As a Chrome trace, which Perfetto opens.");
   bind_current_context(module);
+  detail::set_interrupt_check(raise_pending_signal);
 }
 
 }  // namespace jagged::python

@@ -108,6 +108,60 @@ void def_binary(nb::module_& m, const char* name, Elementwise function) {
   m.def(name, taking<Any, NestedTensor>(function), "a"_a, "b"_a, WithoutGil());
 }
 
+template <class A, class B>
+void def_rounded_div(nb::module_& m) {
+  m.def(
+      "div",
+      [](const A& a, const B& b, const std::optional<std::string>& mode) {
+        if (!mode) return compute(Elementwise::div, a, b);
+        return compute(choose<Elementwise>("rounding_mode", *mode,
+                                           {{"floor", Elementwise::floor_divide},
+                                            {"trunc", Elementwise::trunc_divide}}),
+                       a, b);
+      },
+      "a"_a, "b"_a, nb::kw_only(), "rounding_mode"_a.none(), WithoutGil());
+}
+
+// These come before the reductions of their names, which would read an array as dimensions.
+template <class A, class B>
+void def_extremes(nb::module_& m) {
+  m.def("max", taking<A, B>(Elementwise::maximum), "x"_a, "other"_a, WithoutGil(), "As maximum.");
+  m.def("min", taking<A, B>(Elementwise::minimum), "x"_a, "other"_a, WithoutGil(), "As minimum.");
+}
+
+template <class X, class Mask>
+void def_masked_fill(nb::module_& m) {
+  m.def(
+      "masked_fill",
+      [](const X& x, const Mask& mask, const ScalarLike& value) {
+        return masked_fill(unwrapped(x), unwrapped(mask), *value);
+      },
+      "x"_a, "mask"_a, "value"_a, WithoutGil(), "x, with the value where the mask is true.");
+}
+
+void bind_replacing(nb::module_& m) {
+  using Number = const std::optional<Real>&;
+  def_masked_fill<JaggedTensor, JaggedTensor>(m);
+  def_masked_fill<JaggedTensor, TensorLike>(m);
+  def_masked_fill<TensorLike, TensorLike>(m);
+  def_masked_fill<NestedTensor, NestedTensor>(m);
+  def_for_all<Number, Number, Number>(
+      m, "nan_to_num",
+      [](const auto& x, Number nan, Number posinf, Number neginf) {
+        return nan_to_num(
+            x, {optional_real(nan).value_or(0), optional_real(posinf), optional_real(neginf)});
+      },
+      "nan"_a.none() = 0.0, "posinf"_a = nb::none(), "neginf"_a = nb::none(),
+      "Replaces NaN, and by default the infinities with the nearest finite numbers.");
+  def_for_all<const TensorLike&, bool>(
+      m, "bucketize",
+      [](const auto& x, const TensorLike& boundaries, bool right) {
+        return bucketize(x, *boundaries, {right});
+      },
+      "boundaries"_a, nb::kw_only(), "right"_a = false,
+      "How many of the boundaries are below each element.");
+}
+
 void bind_functions(nb::module_& m) {
 #define JAGGED_UNARY(name, dtypes) def_unary(m, #name, Elementwise::name);
 #define JAGGED_BINARY(name, dtypes) def_binary(m, #name, Elementwise::name);
@@ -121,6 +175,23 @@ void bind_functions(nb::module_& m) {
                                     {{"none", Approximate::none}, {"tanh", Approximate::tanh}})});
       },
       nb::kw_only(), "approximate"_a = "none");
+  def_for_all<const Real&, const Real&>(
+      m, "softplus",
+      [](const auto& x, const Real& beta, const Real& threshold) {
+        return softplus(x, {*beta, *threshold});
+      },
+      "beta"_a = SoftplusOptions().beta, "threshold"_a = SoftplusOptions().threshold);
+  def_rounded_div<JaggedTensor, Any>(m);
+  def_rounded_div<Dense, JaggedTensor>(m);
+  def_rounded_div<Dense, Dense>(m);
+  def_rounded_div<NestedTensor, AnyOrNested>(m);
+  def_rounded_div<Any, NestedTensor>(m);
+  def_extremes<JaggedTensor, JaggedTensor>(m);
+  def_extremes<JaggedTensor, TensorLike>(m);
+  def_extremes<TensorLike, JaggedTensor>(m);
+  def_extremes<TensorLike, TensorLike>(m);
+  def_extremes<NestedTensor, NestedTensor>(m);
+  def_extremes<NestedTensor, TensorLike>(m);
 }
 
 template <class First, class Second, class Third>
@@ -189,6 +260,7 @@ void bind_elementwise(nb::module_& module) {
   def_clamp<JaggedTensor, Any>(module);
   def_clamp<NestedTensor, AnyOrNested>(module);
   def_clamp<TensorLike, Dense>(module);
+  bind_replacing(module);
   bind_rotary(module);
 }
 

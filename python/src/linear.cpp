@@ -1,4 +1,5 @@
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 
 #include "bindings.h"
 
@@ -15,12 +16,6 @@ LinearOptions linear_options(const std::optional<std::string>& activation) {
                               {"gelu", Activation::gelu},
                               {"gelu_tanh", Activation::gelu_tanh},
                               {"silu", Activation::silu}})};
-}
-
-const Tensor& unwrapped(const TensorLike& weight) { return *weight; }
-template <class Own>
-Own unwrapped(const Own& x) {
-  return x;
 }
 
 template <class Ids>
@@ -49,6 +44,43 @@ void def_matmul(nb::module_& m, Product product, const char* description) {
   m.def("matmul", product, "a"_a, "b"_a, WithoutGil(), description);
   nb::borrow<nb::class_<Left>>(nb::type<Left>())
       .def("__matmul__", product, nb::is_operator(), WithoutGil());
+}
+
+// PyTorch takes these as tuples of one too.
+using OneInteger = std::variant<Integer, std::tuple<Integer>>;
+using PaddingLike =
+    std::variant<Integer, std::tuple<Integer>, std::pair<Integer, Integer>, std::string>;
+
+int64_t only_integer(const OneInteger& given) {
+  return given.index() == 0 ? std::get<0>(given) : std::get<0>(std::get<1>(given));
+}
+
+ConvPadding conv_padding(const PaddingLike& given, const Tensor& weight,
+                         const Conv1dOptions& options) {
+  if (const auto* both = std::get_if<0>(&given)) return {*both};
+  if (const auto* both = std::get_if<1>(&given)) return {std::get<0>(*both)};
+  if (const auto* sides = std::get_if<2>(&given)) return {sides->first, sides->second};
+  if (!choose<bool>("padding", std::get<3>(given), {{"valid", false}, {"same", true}})) return {};
+  if (options.stride != 1) throw InvalidArgument("conv1d: padding = 'same' needs a stride of 1");
+  const int64_t total = ((weight.size(-1) - 1) * options.dilation).value();
+  return {total / 2, total - total / 2};
+}
+
+void bind_convolution(nb::module_& m) {
+  def_for_both<const TensorLike&, const std::optional<TensorLike>&, const OneInteger&,
+               const PaddingLike&, const OneInteger&, Integer>(
+      m, "conv1d",
+      [](const auto& x, const TensorLike& weight, const std::optional<TensorLike>& bias,
+         const OneInteger& stride, const PaddingLike& padding, const OneInteger& dilation,
+         Integer groups) {
+        Conv1dOptions options{
+            .stride = only_integer(stride), .dilation = only_integer(dilation), .groups = groups};
+        options.padding = conv_padding(padding, *weight, options);
+        return conv1d(x, *weight, optional_tensor(bias), options);
+      },
+      "weight"_a, "bias"_a = nb::none(), "stride"_a = 1, "padding"_a = 0, "dilation"_a = 1,
+      "groups"_a = 1,
+      "Along each sequence of [B, C, j], [B, j, C] or [B, C, L]. padding may be (left, right).");
 }
 
 }  // namespace
@@ -90,6 +122,14 @@ void bind_linear(nb::module_& module) {
   def_matmul<Tensor>(
       module, [](const TensorLike& a, const TensorLike& b) { return matmul(*a, *b); },
       "The matrix product, with batch dimensions broadcast as in NumPy.");
+  def_matmul<Tensor>(
+      module, [](const TensorLike& a, const JaggedTensor& b) { return matmul(*a, b); },
+      "[K], [M, K] or [B, M, K] x [B, K, j]; also with heads.");
+  nb::borrow<nb::class_<JaggedTensor>>(nb::type<JaggedTensor>())
+      .def(
+          "__rmatmul__", [](const JaggedTensor& b, const TensorLike& a) { return matmul(*a, b); },
+          nb::is_operator(), WithoutGil());
+  bind_convolution(module);
 }
 
 }  // namespace jagged::python

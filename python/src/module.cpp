@@ -12,6 +12,7 @@ NB_MODULE(_core, module) {
   const nb::exception<jagged::DeviceError> device_error(module, "DeviceError", error);
   const nb::exception<jagged::TraceError> trace_error(module, "TraceError", error);
 
+  bind_dtypes(module);
   bind_types(module);
   bind_nested_tensor(module);
   bind_indexing();
@@ -24,10 +25,15 @@ NB_MODULE(_core, module) {
   bind_linear(module);
   bind_maxsim(module);
   bind_reductions(module);
+  bind_losses(module);
+  bind_random(module);
   bind_sequences(module);
   bind_nested_operations(module);
   bind_pickling();
   bind_safetensors(module);
   bind_tracing(module);
   bind_model_files(module);
+
+  add_methods(module);
+  explain_wrong_calls(module);
 }

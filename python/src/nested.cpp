@@ -41,21 +41,26 @@ void bind_nested_operations(nb::module_& m) {
       "x"_a, "dim"_a, "indices"_a, WithoutGil());
   m.def("cat", nb::overload_cast<const std::vector<NestedTensor>&, Dim>(&cat), "parts"_a,
         "dim"_a = 0, WithoutGil());
+  m.def(
+      "stack",
+      [](const std::vector<NestedTensor>& parts, Dim dim) {
+        const bool is_in_front = !parts.empty() && (dim == 0 || dim == -parts[0].dim() - 1);
+        return is_in_front ? nested_tensor(parts) : stack(parts, dim);
+      },
+      "parts"_a, "dim"_a = 0, WithoutGil());
   m.def("copy_", nb::overload_cast<const NestedTensor&, const NestedTensor&>(&copy_),
         "destination"_a, "source"_a, WithoutGil());
 
   m.def(
-      "embedding",
-      [](const NestedTensor& ids, const TensorLike& table) { return embedding(ids, *table); },
-      "ids"_a, "table"_a, WithoutGil());
-  m.def(
       "embedding_bag",
       [](const NestedTensor& ids, const TensorLike& table, const std::string& mode,
-         const std::optional<NestedTensor>& weights) {
-        return by_depth(embedding_bag(ids, *table, {bag_mode_named(mode), weights}));
+         const std::optional<NestedTensor>& weights, std::optional<Integer> padding_idx) {
+        return by_depth(embedding_bag(
+            ids, *table, {bag_mode_named(mode), weights, optional_integer(padding_idx)}));
       },
       "ids"_a, "table"_a, nb::kw_only(), "mode"_a = "mean", "per_sample_weights"_a = nb::none(),
-      WithoutGil(), "The bags are the last level: [B, j0, j1] gives [B, j0, D].");
+      "padding_idx"_a = nb::none(), WithoutGil(),
+      "The bags are the last level: [B, j0, j1] gives [B, j0, D].");
 
   m.def("pairwise_matmul", &pairwise_matmul, "q"_a, "k"_a, WithoutGil(),
         "[B, j_q, H, D] and [B, j_k, H, D] to scores [B, j_q, j_k, H]; also without H.");

@@ -21,6 +21,14 @@ nb::list nested_lists(const NestedTensor& x) {
   return entries;
 }
 
+nb::list sequence_lists(const JaggedTensor& x) {
+  if (x.ragged_dim() == 1) return nested_lists(NestedTensor(x));
+  nb::list sequences;
+  for (const Tensor& sequence : unbind(to(x, Device::cpu())))
+    sequences.append(nb::cast(sequence).attr("tolist")());
+  return sequences;
+}
+
 }  // namespace
 
 void bind_nested_tensor(nb::module_& module) {
@@ -64,6 +72,8 @@ void bind_nested_tensor(nb::module_& module) {
       .def("__bool__", [](const NestedTensor& x) { return nb::bool_(nb::cast(x.innermost())); })
       .def("tolist", &nested_lists, nb::sig("def tolist(self) -> list[typing.Any]"))
       .def("__repr__", &printed<NestedTensor>);
+  nb::borrow<nb::class_<JaggedTensor>>(nb::type<JaggedTensor>())
+      .def("tolist", &sequence_lists, nb::sig("def tolist(self) -> list[typing.Any]"));
 }
 
 }  // namespace jagged::python

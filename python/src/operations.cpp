@@ -37,13 +37,10 @@ void bind_factories(nb::module_& m) {
       "sizes"_a, "value"_a, "dtype"_a = DType::float32, "device"_a = nb::none(), WithoutGil(),
       "A tensor of one value.");
   m.def(
+      "_integers", [](const IndicesLike& list) { return *list; }, "list"_a, WithoutGil());
+  m.def(
       "from_sequences",
-      [](const std::vector<TensorLike>& arrays) {
-        std::vector<Tensor> sequences;
-        sequences.reserve(arrays.size());
-        for (const TensorLike& array : arrays) sequences.push_back(*array);
-        return from_sequences(sequences);
-      },
+      [](const std::vector<TensorLike>& arrays) { return from_sequences(unwrapped(arrays)); },
       "sequences"_a, WithoutGil(), "Copies arrays [length, ...] into one batch.");
 }
 
@@ -75,9 +72,12 @@ void bind_copies(nb::module_& m) {
   def_for_all<DType>(
       m, "to", [](const auto& x, DType dtype) { return to(x, dtype); }, "dtype"_a,
       "Converts to another dtype.");
-  def_for_all<const DeviceLike&>(
-      m, "to", [](const auto& x, const DeviceLike& device) { return to(x, *device); }, "device"_a,
-      "Copies to another device.");
+  def_for_all<const DeviceLike&, std::optional<DType>>(
+      m, "to",
+      [](const auto& x, const DeviceLike& device, std::optional<DType> dtype) {
+        return to(to(x, *device), dtype.value_or(x.dtype()));
+      },
+      "device"_a, "dtype"_a = nb::none(), "Copies to another device.");
   m.def("copy_", nb::overload_cast<const JaggedTensor&, const JaggedTensor&>(&copy_),
         "destination"_a, "source"_a, WithoutGil(),
         "Writes source into destination, converting and broadcasting.");

@@ -3,6 +3,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "bindings.h"
+#include "nested.h"
 
 namespace jagged::python {
 namespace {
@@ -13,24 +14,31 @@ std::optional<Device> optional_device(const OptionalDevice& device) {
   return device ? std::optional(**device) : std::nullopt;
 }
 
+template <class Ids>
+void def_embedding(nb::module_& m) {
+  m.def(
+      "embedding",
+      [](const Ids& ids, const TensorLike& table, std::optional<Integer> padding_idx) {
+        return embedding(unwrapped(ids), *table, {optional_integer(padding_idx)});
+      },
+      "ids"_a, "table"_a, "padding_idx"_a = nb::none(), WithoutGil(),
+      "The table's row for each id: [...] gives [..., D]. The row padding_idx gets no gradient.");
+}
+
 void bind_embeddings(nb::module_& m) {
-  const char* description = "The table's row for each id: [...] gives [..., D].";
-  m.def(
-      "embedding",
-      [](const JaggedTensor& ids, const TensorLike& table) { return embedding(ids, *table); },
-      "ids"_a, "table"_a, WithoutGil(), description);
-  m.def(
-      "embedding",
-      [](const TensorLike& ids, const TensorLike& table) { return embedding(*ids, *table); },
-      "ids"_a, "table"_a, WithoutGil(), description);
+  def_embedding<JaggedTensor>(m);
+  def_embedding<NestedTensor>(m);
+  def_embedding<TensorLike>(m);
   m.def(
       "embedding_bag",
       [](const JaggedTensor& ids, const TensorLike& table, const std::string& mode,
-         const std::optional<JaggedTensor>& weights) {
-        return embedding_bag(ids, *table, {bag_mode_named(mode), weights});
+         const std::optional<JaggedTensor>& weights, std::optional<Integer> padding_idx) {
+        return embedding_bag(ids, *table,
+                             {bag_mode_named(mode), weights, optional_integer(padding_idx)});
       },
       "ids"_a, "table"_a, nb::kw_only(), "mode"_a = "mean", "per_sample_weights"_a = nb::none(),
-      WithoutGil(), "Reduces the rows of each sequence of ids: [B, j] gives [B, D].");
+      "padding_idx"_a = nb::none(), WithoutGil(),
+      "Reduces the rows of each sequence of ids: [B, j] gives [B, D].");
 }
 
 template <class Batch>
@@ -39,8 +47,7 @@ void bind_numbering(nb::module_& m, const char* argument) {
       "position_ids",
       [](const Batch& batch, const std::optional<IndicesLike>& starts, DType dtype,
          const OptionalDevice& device) {
-        return position_ids(batch, {starts ? std::optional(**starts) : std::nullopt, dtype,
-                                    optional_device(device)});
+        return position_ids(batch, {optional_tensor(starts), dtype, optional_device(device)});
       },
       nb::arg(argument), nb::kw_only(), "starts"_a = nb::none(), "dtype"_a = DType::int64,
       "device"_a = nb::none(), WithoutGil(), "[B, j]: each token's position in its sequence.");
@@ -89,6 +96,17 @@ void def_add_token(nb::module_& m, const char* name, Add add) {
       "token"_a, WithoutGil());
 }
 
+template <class X, class Index>
+void def_gather(nb::module_& m) {
+  m.def(
+      "gather",
+      [](const X& x, Dim dim, const Index& index) {
+        return gather(unwrapped(x), dim, unwrapped(index));
+      },
+      "x"_a, "dim"_a, "index"_a, WithoutGil(),
+      "For each element of index, x's at that position along dim.");
+}
+
 void bind_batching(nb::module_& m) {
   m.def(
       "index_select",
@@ -113,13 +131,27 @@ void bind_batching(nb::module_& m) {
         "dim"_a = 0, WithoutGil(), "Joins batches, each of their sequences, or their features.");
   m.def(
       "cat",
-      [](const std::vector<TensorLike>& arrays, Dim dim) {
-        std::vector<Tensor> parts;
-        parts.reserve(arrays.size());
-        for (const TensorLike& array : arrays) parts.push_back(*array);
-        return cat(parts, dim);
-      },
+      [](const std::vector<TensorLike>& arrays, Dim dim) { return cat(unwrapped(arrays), dim); },
       "parts"_a, "dim"_a = 0, WithoutGil());
+  m.def(
+      "stack",
+      [](const std::vector<JaggedTensor>& parts, Dim dim) -> AnyDepth {
+        const bool is_in_front = !parts.empty() && (dim == 0 || dim == -parts[0].dim() - 1);
+        return is_in_front ? AnyDepth(nested_tensor(parts)) : AnyDepth(stack(parts, dim));
+      },
+      "parts"_a, "dim"_a = 0, WithoutGil(), "Joins parts of one shape along a new dimension.");
+  m.def(
+      "stack",
+      [](const std::vector<TensorLike>& arrays, Dim dim) { return stack(unwrapped(arrays), dim); },
+      "parts"_a, "dim"_a = 0, WithoutGil());
+  def_gather<JaggedTensor, JaggedTensor>(m);
+  def_gather<JaggedTensor, TensorLike>(m);
+  def_gather<TensorLike, JaggedTensor>(m);
+  def_gather<TensorLike, TensorLike>(m);
+  def_for_all<const DimsLike&>(
+      m, "flip", [](const auto& x, const DimsLike& dims) { return flip(x, listed(dims)); },
+      "dims"_a,
+      "A copy with these dimensions in reverse. Along a ragged one, each sequence is reversed.");
   def_add_token(m, "prepend_token", [](const auto&... a) { return prepend_token(a...); });
   def_add_token(m, "append_token", [](const auto&... a) { return append_token(a...); });
   m.def(

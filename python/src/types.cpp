@@ -31,6 +31,23 @@ nb::object readable(Tensor tensor) {
 
 nb::object to_list(const Tensor& tensor) { return readable(tensor).attr("tolist")(); }
 
+nb::object with_arrays(nb::handle x) {
+  if (nb::isinstance<Tensor>(x)) return to_numpy(nb::cast<Tensor>(x));
+  if (!nb::isinstance<nb::list>(x) && !nb::isinstance<nb::tuple>(x)) return nb::borrow(x);
+  nb::list entries;
+  for (const nb::handle entry : x) entries.append(with_arrays(entry));
+  return nb::isinstance<nb::tuple>(x) ? nb::object(nb::tuple(entries)) : entries;
+}
+
+// Otherwise numpy.sum(x) would call x.sum with NumPy's keywords.
+nb::object call_on_arrays(nb::handle /*self*/, nb::handle function, nb::handle /*types*/,
+                          const nb::tuple& args, const nb::dict& kwargs) {
+  const nb::dict options;
+  for (const auto [name, value] : kwargs) options[name] = with_arrays(value);
+  // Not the function itself, which would come back here for a Tensor in another kind of container.
+  return nb::getattr(function, "_implementation", function)(*with_arrays(args), **options);
+}
+
 Tensor elements_of(const Tensor& x) { return x; }
 Tensor elements_of(const JaggedTensor& x) { return contiguous(to(x, Device::cpu())).values(); }
 
@@ -75,6 +92,14 @@ void def_shape_and_elements(nb::class_<AnyTensor>& type) {
       .def("dim", &AnyTensor::dim)
       .def("size", &AnyTensor::size, "dim"_a)
       .def(
+          "__format__",
+          [](const AnyTensor& x, const nb::str& spec) {
+            // A trace has no element to show.
+            const bool is_number = nb::len(spec) > 0 || (!is_tracing() && x.numel() == 1);
+            return nb::str((is_number ? item(x) : nb::cast(printed(x))).attr("__format__")(spec));
+          },
+          nb::sig("def __format__(self, spec: str, /) -> str"))
+      .def(
           "numel", [](const AnyTensor& x) { return x.numel(); }, nb::sig("def numel(self) -> int"))
       .def("is_contiguous", &AnyTensor::is_contiguous)
       .def("__repr__", &printed<AnyTensor>)
@@ -114,6 +139,16 @@ void bind_tensor(nb::module_& module) {
           "dtype"_a = nb::none(), "copy"_a = nb::none(),
           nb::sig("def __array__(self, dtype: object = None, copy: bool | None = None) -> "
                   "NDArray[typing.Any]"))
+      .def("__index__",
+           [](const Tensor& x) {
+             if (x.numel() != 1 || is_floating_point(x.dtype()) || x.dtype() == DType::boolean) {
+               throw nb::type_error("only a tensor of one integer is an index");
+             }
+             return nb::int_(item(x));
+           })
+      .def("__array_function__", &call_on_arrays,
+           nb::sig("def __array_function__(self, function: object, types: object, args: object, "
+                   "kwargs: object, /) -> object"))
       .def("tolist", &to_list, nb::sig("def tolist(self) -> typing.Any"));
 }
 
@@ -169,9 +204,6 @@ void bind_jagged_tensor(nb::module_& module) {
 }  // namespace
 
 void bind_types(nb::module_& module) {
-  nb::enum_<DType> dtypes(module, "DType");
-  for (const detail::DTypeTraits& traits : detail::kDTypes) dtypes.value(traits.name, traits.dtype);
-
   nb::class_<NestedInt>(module, "NestedInt",
                         "The size of a ragged dimension: equal for equal lengths.")
       .def(

@@ -1,6 +1,34 @@
 #include "bindings.h"
 
 namespace jagged::python {
+namespace {
+
+template <class AnyTensor>
+AnyTensor select_any(const AnyTensor& x, Dim dim, const SymInt& index) {
+  return select(x, dim, index);
+}
+
+std::variant<Tensor, JaggedTensor> select_any(const JaggedTensor& x, Dim dim, const SymInt& index) {
+  if (!is_batch_or_ragged(x, dim)) return select(x, dim, index);
+  return dim == 0 || dim == -x.dim() ? x[index] : select(x, kRaggedDim, index);
+}
+
+using ForEachRow = std::variant<SymInt, IndicesLike>;
+
+JaggedTensor narrow_as_nested(const TensorLike& padded, Dim dim, const ForEachRow& start,
+                              const ForEachRow& length) {
+  if (dim != 1 && dim != 1 - (*padded).dim()) {
+    throw InvalidArgument("narrow: a start or a length for each row is for dimension 1, not " +
+                          std::to_string(dim));
+  }
+  const auto each = [&](const ForEachRow& given) {
+    if (const auto* list = std::get_if<IndicesLike>(&given)) return **list;
+    return zeros({(*padded).size(0)}, DType::int64, Device::cpu()) + std::get<SymInt>(given);
+  };
+  return narrow(*padded, each(start), each(length));
+}
+
+}  // namespace
 
 void bind_views(nb::module_& m) {
   using namespace nb::literals;
@@ -22,6 +50,16 @@ void bind_views(nb::module_& m) {
   def_for_all<Dim>(
       m, "squeeze", [](const auto&... a) { return squeeze(a...); }, "dim"_a,
       "Removes a dimension of size 1.");
+  def_for_all<>(
+      m, "squeeze",
+      [](auto x) {
+        constexpr int64_t kFirst = std::same_as<decltype(x), Tensor> ? 0 : 1;
+        for (int64_t dim = x.dim() - 1; dim >= kFirst; --dim) {
+          if (x.size(dim) == 1) x = squeeze(x, dim);
+        }
+        return x;
+      },
+      "Removes all of them, but for a batch's first.");
   def_for_all<Dim>(
       m, "unsqueeze", [](const auto&... a) { return unsqueeze(a...); }, "dim"_a,
       "Inserts a dimension of size 1.");
@@ -42,11 +80,17 @@ void bind_views(nb::module_& m) {
       "stop"_a = nb::none(), "step"_a = 1,
       "start:stop:step along dim. Along the ragged dimension it slices each sequence.");
   def_for_all<Dim, Size>(
-      m, "select", [](const auto&... a) { return select(a...); }, "dim"_a, "index"_a,
-      "One index of a dense dimension.");
+      m, "select", [](const auto& x, Dim dim, Size index) { return select_any(x, dim, index); },
+      "dim"_a, "index"_a, "One index of a dimension. Every sequence must have that token.");
+  def_for_both<Integer, Dim>(
+      m, "chunk", [](const auto& x, Integer chunks, Dim dim) { return chunk(x, chunks, dim); },
+      "chunks"_a, "dim"_a = 0, "At most so many pieces of one size, the last perhaps smaller.");
   def_for_both<Size, Dim>(
       m, "split", [](const auto&... a) { return split(a...); }, "size"_a, "dim"_a = 0,
       "Pieces of one size, the last perhaps smaller.");
+  def_for_both<Sizes, Dim>(
+      m, "split", [](const auto&... a) { return split_with_sizes(a...); }, "size"_a, "dim"_a = 0,
+      "As split_with_sizes.");
   def_for_both<Sizes, Dim>(
       m, "split_with_sizes", [](const auto&... a) { return split_with_sizes(a...); }, "sizes"_a,
       "dim"_a = 0, "Pieces of the given sizes.");
@@ -65,6 +109,11 @@ void bind_views(nb::module_& m) {
         return narrow(*padded, *starts, *lengths);
       },
       "padded"_a, "starts"_a, "lengths"_a, WithoutGil(), "The same from starts[i].");
+  def_for_both<Dim, Size, Size>(
+      m, "narrow", [](const auto&... a) { return narrow(a...); }, "dim"_a, "start"_a, "length"_a,
+      "As slice, but all `length` indices from `start` must be there.");
+  m.def("narrow", &narrow_as_nested, "padded"_a, "dim"_a, "start"_a, "length"_a, WithoutGil(),
+        "As torch.nested.narrow: a start or a length for each row gives a batch.");
   m.def(
       "from_dense", [](const TensorLike& batch) { return from_dense(*batch); }, "batch"_a,
       WithoutGil(), "[B, L, ...] as B sequences of length L.");

@@ -1,8 +1,9 @@
-"""A NestedTensor from nested lists."""
+"""Tensors from nested lists."""
 
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
+from jagged import _core
 from jagged._core import (
     DType,
     InvalidArgument,
@@ -11,14 +12,16 @@ from jagged._core import (
     Ragged,
     Tensor,
     cat,
-    from_sequences,
     to,
 )
 from jagged._tree import as_value
 
+if TYPE_CHECKING:
+    from jagged._core import _DTypeLike
+
 
 def _is_list(x: object) -> bool:
-    return isinstance(x, list | tuple)
+    return isinstance(x, list | tuple | range)
 
 
 def _levels_in(x: object) -> int:
@@ -28,28 +31,28 @@ def _levels_in(x: object) -> int:
     return 2 if isinstance(x, JaggedTensor) else int(isinstance(x, Tensor) and x.dim() > 0)
 
 
-def _tokens(numbers: list[Any], dtype: DType | None) -> Tensor:
+def _tokens(operation: str, numbers: object, dtype: "_DTypeLike | None") -> Tensor:
     import numpy as np  # Not at the top, so that importing jagged does not wait for it.
 
     try:
         array = np.array(numbers)
     except ValueError as error:
         raise InvalidArgument(
-            f"nested_tensor: the lists differ in depth, or the tokens in shape: {error}"
+            f"{operation}: the lists differ in depth, or the tokens in shape: {error}"
         ) from None
     if array.dtype.kind not in "biuf":
-        raise InvalidArgument("nested_tensor: the lists must end in numbers alone, or arrays alone")
+        raise InvalidArgument(f"{operation}: the lists must end in numbers alone, or arrays alone")
     if array.dtype.kind == "f":
         if dtype in (None, DType.float32, DType.float16, DType.bfloat16):
             return Tensor(array.astype(np.float32))
         # Not through float32, which would round large integers.
         if not np.all((array == np.trunc(array)) & (np.abs(array) < 2.0**53)):
             raise InvalidArgument(
-                f"nested_tensor: not all the numbers are integers, as {dtype} is; "
+                f"{operation}: not all the numbers are integers, as {dtype} is; "
                 "beside a float, they must also be below 2**53"
             )
         array = array.astype(np.int64)
-    return Tensor(array)
+    return _core._integers(array) if array.dtype.kind == "u" else Tensor(array)
 
 
 def _joined(parts: list[Any]) -> JaggedTensor | NestedTensor:
@@ -57,12 +60,30 @@ def _joined(parts: list[Any]) -> JaggedTensor | NestedTensor:
     if len({type(part) for part in parts}) > 1:
         raise InvalidArgument("nested_tensor: the entries differ in depth")
     if isinstance(parts[0], Tensor):
-        return from_sequences(parts)
+        return _core.from_sequences(parts)
     return NestedTensor(cat(parts), Ragged.from_lengths([part.size(0) for part in parts]))
 
 
+def tensor(data: object, dtype: "_DTypeLike | None" = None) -> Tensor:
+    """Copies a number, an array, or nested lists of one length. Python's floats become float32."""
+    value = as_value(data)
+    result = value.clone() if isinstance(value, Tensor) else _tokens("tensor", data, dtype)
+    return result if dtype is None else to(result, dtype)
+
+
+def from_sequences(sequences: Iterable[Any], dtype: "_DTypeLike | None" = None) -> JaggedTensor:
+    """Copies arrays [length, ...], or lists of tokens, into one batch."""
+    entries = list(sequences)
+    if entries and all(map(_is_list, entries)):
+        tokens = _tokens("from_sequences", [token for entry in entries for token in entry], dtype)
+        result = JaggedTensor(tokens, Ragged.from_lengths([len(entry) for entry in entries]))
+    else:
+        result = _core.from_sequences(entries)
+    return result if dtype is None else to(result, dtype)
+
+
 def nested_tensor(
-    entries: Sequence[Any], *, depth: int | None = None, dtype: DType | None = None
+    entries: Sequence[Any], *, depth: int | None = None, dtype: "_DTypeLike | None" = None
 ) -> Any:  # noqa: ANN401
     """Copies nested lists of numbers, of arrays [length, ...] or of batches.
 
@@ -83,7 +104,11 @@ def nested_tensor(
         raise InvalidArgument(
             f"nested_tensor: the entries have {found} levels, not {depth or 'at least 1'}"
         )
-    result = _joined(parts) if own else JaggedTensor(_tokens(parts, dtype), levels.pop())
+    result = (
+        _joined(parts)
+        if own
+        else JaggedTensor(_tokens("nested_tensor", parts, dtype), levels.pop())
+    )
     for level in reversed(levels):
         result = NestedTensor(cast(Any, result), level)
     return result if dtype is None else to(result, dtype)
