@@ -1,5 +1,7 @@
 // Attention, on contiguous keys and values and on a paged pool.
 
+#include <jagged/detail/backward.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
 
 #include "bindings.h"
@@ -51,6 +53,24 @@ template <class Function>
 void def_attention(nb::module_& m, const char* name, Function attend, const char* description) {
   def_with_options<JaggedTensor, JaggedTensor>(m, name, attend, description, "key"_a, "value"_a);
   def_with_options<PagedKV>(m, name, attend, "The same on keys and values in pages.", "kv"_a);
+}
+
+// For jagged.torch.
+void bind_attention_gradients(nb::module_& m) {
+  using Wanted = decltype(detail::AttentionBackward::wanted);
+  using Result = std::optional<AttentionResult>;
+  def_with_options<JaggedTensor, JaggedTensor, Result, JaggedTensor, std::optional<JaggedTensor>,
+                   Wanted>(
+      m, "_attention_gradients",
+      [](const JaggedTensor& query, const JaggedTensor& key, const JaggedTensor& value,
+         const Result& result, const JaggedTensor& of_output,
+         const std::optional<JaggedTensor>& of_lse, const Wanted& wanted,
+         const AttentionOptions& options) {
+        return detail::attention_gradients(query, key, value, options,
+                                           {result, of_output, of_lse, wanted});
+      },
+      "Attention's backward pass alone.", "key"_a, "value"_a, "result"_a.none(), "of_output"_a,
+      "of_lse"_a.none(), "wanted"_a);
 }
 
 void bind_paged_kv(nb::module_& m) {
@@ -149,6 +169,7 @@ void bind_attention(nb::module_& module) {
       module, "pointwise_attention",
       [](const auto&... arguments) { return pointwise_attention(arguments...); },
       "HSTU's attention: the sum of silu(score) * value over the visible keys.");
+  bind_attention_gradients(module);
   module.def("merge_attention", &merge_attention, "a"_a, "b"_a, WithoutGil(),
              "Combines the results of the same queries on two sets of keys.");
 }

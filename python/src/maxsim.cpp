@@ -1,3 +1,6 @@
+#include <jagged/detail/backward.h>
+#include <nanobind/stl/array.h>
+
 #include "bindings.h"
 
 namespace jagged::python {
@@ -19,6 +22,9 @@ void bind_maxsim(nb::module_& module) {
       },
       "queries"_a, "documents"_a, WithoutGil(),
       "Each query on its own documents, [Q, j_documents, j_tokens, D], to f32[Q, j_documents].");
+  module.def("_maxsim_gradients", &detail::maxsim_gradients, "queries"_a, "documents"_a,
+             "groups"_a.none(), "of_scores"_a, "wanted"_a, WithoutGil(),
+             "For jagged.torch: maxsim's backward pass alone.");
 }
 
 }  // namespace jagged::python

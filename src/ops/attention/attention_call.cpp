@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <array>
 
+#include "jagged/detail/backward.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/faults.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/symbols/tracer.h"
 #include "src/core/tensor/shape.h"
 #include "src/ops/attention/heads.h"
+#include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 #include "src/ops/table.h"
 
@@ -42,6 +44,26 @@ void check_against_query(const Call& call, const HeadsOf& key, const HeadsOf& va
 // The backward kernel recomputes the weights from it.
 bool must_keep_lse(const Op& op) {
   return &op == &kAttention && active_tracer != nullptr && active_tracer->is_differentiating();
+}
+
+std::array<Attribute, 5> attention_attributes(const AttentionOptions& options, bool with_lse) {
+  return {{{"scale", options.scale},
+           {"causal", options.causal},
+           {"alignment", Choice::of(options.alignment, {"bottom_right", "top_left", "after_keys"})},
+           {"softcap", options.softcap},
+           {"with_lse", with_lse}}};
+}
+
+// The backward kernels trust their inputs, which here are the caller's.
+void check_like_result(const Call& call, std::string_view what, const JaggedTensor& x,
+                       const Type& result) {
+  const TensorType& type = values_type(result);
+  check_same_lengths(call.name, call.jagged(0), x);
+  if (x.ragged_dim() != 1 || x.dtype() != type.dtype ||
+      with_size(x.values().sizes(), 0, type.sizes[0]) != type.sizes) {
+    fail(call.name, "{} {} does not have the type of the result for query {}", what, x,
+         call.jagged(0));
+  }
 }
 
 }  // namespace
@@ -152,18 +174,54 @@ Values attend(const Op& op, std::initializer_list<Value> operands, const Attenti
   std::array<Value, kMostOperands + kOptionInputs> inputs;
   Value* first_option = std::ranges::copy(operands, inputs.data()).out;
   list_option_inputs(name, options, std::span<Value, kOptionInputs>(first_option, kOptionInputs));
-  const std::array<Attribute, 5> attributes = {
-      {{"scale", options.scale},
-       {"causal", options.causal},
-       {"alignment", Choice::of(options.alignment, {"bottom_right", "top_left", "after_keys"})},
-       {"softcap", options.softcap},
-       {"with_lse", with_lse}}};
+  const auto attributes = attention_attributes(options, with_lse);
   // Only a softmax has the last.
   Values results =
       apply(op, std::span<const Value>(inputs.data(), first_option + kOptionInputs),
             std::span<const Attribute>(attributes.data(), op.attributes.all().size()), out);
   results[0] = swap_layout(std::get<JaggedTensor>(results[0]), query);
   return results;
+}
+
+Values detail::attention_gradients(const JaggedTensor& query, const JaggedTensor& key,
+                                   const JaggedTensor& value, const AttentionOptions& options,
+                                   const AttentionBackward& backward) {
+  constexpr size_t kOperands = 3;
+  const Op& op = backward.result ? kAttention : kPointwiseAttention;
+  std::array<Value, kOperands + kOptionInputs> inputs = {query, key, value};
+  list_option_inputs(op.name, options, std::span(inputs).last<kOptionInputs>());
+  const auto attributes = attention_attributes(options, true);
+  const Call call{op.name, inputs, attributes};
+
+  const Types types = op.shape_rule(call);
+  check_like_result(call, "the cotangent", backward.of_output, types[0]);
+  Values results;
+  if (backward.result) {
+    results = {backward.result->output, backward.result->lse};
+    check_like_result(call, "the output", backward.result->output, types[0]);
+    check_like_result(call, "the log-sum-exp", backward.result->lse, types[1]);
+    if (backward.of_lse) check_like_result(call, "the cotangent", *backward.of_lse, types[1]);
+  }
+
+  std::vector<size_t> chosen = {0, 1, 2};
+  constexpr std::array<size_t, 4> kLearned = {kSlopes, kSinks, kRelativeBias, kPairBias};
+  for (size_t i = 0; i < kLearned.size(); ++i) {
+    if (!backward.wanted[i]) continue;
+    chosen.push_back(kOperands + kLearned[i]);
+    if (!call.has(chosen.back())) fail(op.name, "an option that is not set has no gradient");
+  }
+  std::vector<bool> wanted(inputs.size());
+  for (const size_t input : chosen) wanted[input] = true;
+  Backward rule(op, call, results, {backward.of_output, optional_value(backward.of_lse)}, wanted);
+  attention_gradient(rule);
+
+  Values gradients;
+  for (const size_t input : chosen) {
+    const Value& found = rule.gradients()[input];
+    // A query without heads leaves them out.
+    gradients.push_back(has_elements(found) ? found : zeros_as(rule.input(input)).value());
+  }
+  return gradients;
 }
 
 }  // namespace jagged

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "jagged/detail/backward.h"
 #include "kernels/interface/maxsim.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/ragged_impl.h"
@@ -142,6 +143,21 @@ JaggedTensor maxsim(const JaggedTensor& queries, const NestedTensor& documents) 
          documents);
   }
   return apply<JaggedTensor>(kMaxSim, {queries, documents.innermost(), documents.ragged()});
+}
+
+Values detail::maxsim_gradients(const JaggedTensor& queries, const JaggedTensor& documents,
+                                const std::optional<Ragged>& groups, const Value& of_scores,
+                                std::array<bool, 2> wanted) {
+  const Values inputs = {queries, documents, optional_value(groups)};
+  const Call call{kMaxSimName, inputs, {}};
+  // The backward kernel trusts its inputs, which here are the caller's.
+  const Shape sizes = values_type(maxsim_type(call)[0]).sizes;
+  const Tensor scores = expand(zeros({}, DType::float32, queries.device()), sizes);
+  check_same_type(kMaxSimName, "the cotangent", of_scores,
+                  groups ? Array(JaggedTensor(scores, groups->packed())) : Array(scores));
+  Backward rule(kMaxSim, call, {}, {of_scores}, {wanted[0], wanted[1], false});
+  maxsim_gradient(rule);
+  return {rule.gradients()[kQueryVectors], rule.gradients()[kDocumentVectors]};
 }
 
 }  // namespace jagged
