@@ -1,0 +1,68 @@
+"""How tensors and streams pass between PyTorch and jagged."""
+
+import contextlib
+import threading
+from typing import cast
+
+import torch
+from torch.utils.dlpack import from_dlpack
+
+import jagged
+from jagged import DType, JaggedTensor, Tensor
+
+
+class _StreamContexts(threading.local):
+    """A context serves one thread at a time, and autograd has threads of its own."""
+
+    def __init__(self) -> None:
+        self.by_stream: dict[tuple[torch.device, int], jagged.Context] = {}
+
+
+_contexts = _StreamContexts()
+
+
+def on_current_stream(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """Inside it, jagged's work on a GPU goes to PyTorch's current stream."""
+    if device.type != "cuda":
+        return contextlib.nullcontext()
+    stream = torch.cuda.current_stream(device).cuda_stream
+    if jagged.current_stream(device) == stream:
+        return contextlib.nullcontext()
+    if (device, stream) not in _contexts.by_stream:
+        _contexts.by_stream[device, stream] = jagged.Context(device=device, stream=stream)
+    return _contexts.by_stream[device, stream]
+
+
+def _sizes(x: Tensor) -> tuple[int, ...]:
+    return cast(tuple[int, ...], x.shape)
+
+
+def copied(x: object, places: object = None) -> torch.Tensor:
+    """A contiguous tensor that PyTorch owns.
+
+    A batch's sequences go where those of `places` lie in its values, and the holes are zeros.
+    """
+    assert isinstance(x, Tensor | JaggedTensor)
+    dtype = torch.bool if x.dtype == DType.boolean else getattr(torch, x.dtype.name)
+    if isinstance(x, Tensor):
+        result = torch.empty(_sizes(x), dtype=dtype, device=x.device)
+        jagged.copy_(result, x)
+        return result
+    assert isinstance(places, JaggedTensor)
+    shape = len(places.values()), *_sizes(x.values())[1:]
+    # Asking a GPU whether there are holes would wait for it.
+    is_full = places.ragged().device == "cpu" and not places.has_holes()
+    result = (torch.empty if is_full else torch.zeros)(shape, dtype=dtype, device=x.device)
+    jagged.copy_(JaggedTensor(result, places.ragged()), x)
+    return result
+
+
+def taken(x: object, places: object = None) -> torch.Tensor:
+    """As `copied`, for a result that nothing else refers to, so that its memory can be kept.
+
+    On a GPU it is still copied: only PyTorch's allocator follows its streams and its graphs.
+    """
+    assert isinstance(x, Tensor | JaggedTensor)
+    if x.device != "cpu" or (isinstance(places, JaggedTensor) and places.has_holes()):
+        return copied(x, places)
+    return from_dlpack(x.values() if isinstance(x, JaggedTensor) else x).contiguous()

@@ -1,0 +1,281 @@
+"""transformers' models under attn_implementation="jagged", against its own implementations."""
+
+import copy
+
+import pytest
+import torch
+import transformers as hf
+from torch_support import offsets
+from transformers import masking_utils
+
+import jagged
+import jagged.torch
+from jagged.torch import _transformers_mask
+
+jagged.torch.register_with_transformers()
+
+SIZES = {"vocab_size": 50, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+SIZES |= {"num_attention_heads": 4, "initializer_range": 0.2}
+DECODER = SIZES | {"num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 0, "eos_token_id": None}
+NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+T5 = {"vocab_size": 50, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4}
+
+# The class, the configuration, and the implementation to match. "sdpa" lacks softcap and sinks.
+MODELS = {
+    "llama": lambda: (hf.AutoModelForCausalLM, hf.LlamaConfig(**DECODER), "sdpa"),
+    "bert": lambda: (hf.AutoModelForMaskedLM, hf.BertConfig(**SIZES, **NO_DROPOUT), "sdpa"),
+    "mistral": lambda: (
+        hf.AutoModelForCausalLM,
+        hf.MistralConfig(**DECODER, sliding_window=3),
+        "sdpa",
+    ),
+    "gemma2": lambda: (
+        hf.AutoModelForCausalLM,
+        hf.Gemma2Config(
+            **DECODER, sliding_window=3, attn_logit_softcapping=1.0, query_pre_attn_scalar=4
+        ),
+        "eager",
+    ),
+    "gpt_oss": lambda: (
+        hf.AutoModelForCausalLM,
+        hf.GptOssConfig(**DECODER, sliding_window=3, num_local_experts=2, num_experts_per_tok=2),
+        "eager",
+    ),
+    "t5": lambda: (
+        hf.AutoModelForSeq2SeqLM,
+        hf.T5Config(**T5, dropout_rate=0.0, decoder_start_token_id=0),
+        "sdpa",
+    ),
+}
+IDS = torch.randint(3, 50, (3, 9), generator=torch.Generator().manual_seed(0))
+RIGHT = (torch.arange(9) < torch.tensor([[9], [4], [1]])).long()
+GAPS = torch.tensor([[1, 1, 0, 1, 1, 0, 0, 1, 1], [1, 0, 1, 0, 1, 1, 1, 0, 0], [1] * 9])
+MASKS = {"none": None, "right": RIGHT, "left": RIGHT.flip(1), "gaps": GAPS}
+LENGTHS = [4, 1, 13, 9]
+POSITIONS = torch.cat([torch.arange(n) for n in LENGTHS])[None]
+
+
+def models(name):
+    """Ours and theirs, with the same weights."""
+    kind, config, other = MODELS[name]()
+    found = []
+    for implementation in ("jagged", other):
+        torch.manual_seed(0)
+        found.append(kind.from_config(copy.deepcopy(config), attn_implementation=implementation))
+    return found
+
+
+def assert_same_training_step(ours, theirs, our_loss, their_loss):
+    torch.testing.assert_close(our_loss, their_loss)
+    gradients = (
+        torch.autograd.grad(loss, list(model.parameters()), allow_unused=True)
+        for model, loss in ((ours, our_loss), (theirs, their_loss))
+    )
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["llama", "bert"])
+def test_training_matches_sdpa(name):
+    histories = []
+    for model in models(name):
+        optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.1), []
+        for _ in range(5):
+            loss = model(IDS, attention_mask=RIGHT, labels=IDS.where(RIGHT == 1, -100)).loss
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        histories.append(losses)
+    assert histories[0] == pytest.approx(histories[1], rel=1e-5)
+    assert histories[0][-1] < 0.8 * histories[0][0]
+
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+@pytest.mark.parametrize("name", MODELS)
+def test_a_padded_batch(name, mask):
+    ours, theirs = models(name)
+    labels = IDS.clone()
+    if name == "gemma2" and mask is not None:
+        # "eager" spreads a query that sees no key over all of them, where "sdpa" gives 0.
+        labels[:, 1:][mask[:, :-1] == 0] = -100
+    losses = (model(IDS, attention_mask=mask, labels=labels).loss for model in (ours, theirs))
+    assert_same_training_step(ours, theirs, *losses)
+
+
+@pytest.mark.parametrize(
+    ("name", "keywords"),
+    [
+        ("llama", {"use_cache": False}),
+        ("llama", {"use_cache": True}),
+        ("mistral", {"use_cache": False}),
+        ("mistral", {"use_cache": True}),
+        ("bert", {}),
+    ],
+)
+@pytest.mark.parametrize("with_offsets", [False, True])
+def test_a_packed_batch_gives_what_its_documents_do_alone(name, keywords, with_offsets):
+    ours, theirs = models(name)
+    ids, cu = IDS.view(1, -1), offsets(*LENGTHS)
+    if with_offsets:
+        keywords = keywords | {"cu_seq_lens_q": cu, "cu_seq_lens_k": cu}
+    found = ours(ids, position_ids=POSITIONS, **keywords).logits
+    expected = torch.cat([theirs(x).logits for x in ids.split(LENGTHS, 1)], 1)
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
+    assert_same_training_step(ours, theirs, found.square().mean(), expected.square().mean())
+
+
+@pytest.mark.parametrize("name", ["llama", "bert"])
+@pytest.mark.parametrize("mask", [None, GAPS])
+def test_offsets_alone_part_the_documents_of_several_rows(name, mask):
+    ours, theirs = models(name)
+    lengths = torch.tensor([4, 5, 9, 2, 7])
+    document, cu = torch.arange(5).repeat_interleave(lengths).view(3, 9), offsets(*lengths)
+    visible = document[:, None, :, None] == document[:, None, None, :]
+    visible = visible.tril() if name == "llama" else visible
+    visible = visible if mask is None else visible & mask.bool()[:, None, None]
+    found = ours(IDS, attention_mask=mask, cu_seq_lens_q=cu, cu_seq_lens_k=cu).logits
+    torch.testing.assert_close(found, theirs(IDS, attention_mask=visible).logits)
+
+
+def test_a_decoders_packed_row_may_be_padded_too():
+    ours, theirs = models("llama")
+    mask, positions = torch.tensor([[0, 1, 1, 1, 1, 1, 1, 1, 0]]), [0, 0, 1, 2, 0, 1, 2, 3, 0]
+    found = ours(IDS[:1], attention_mask=mask, position_ids=torch.tensor([positions])).logits
+    expected = torch.cat([theirs(x).logits for x in IDS[:1, 1:8].split([3, 4], 1)], 1)
+    torch.testing.assert_close(found[:, 1:8], expected)
+
+
+@pytest.mark.parametrize("additive", [False, True])
+def test_a_dense_mask_of_the_callers_own(additive):
+    ours, theirs = models("llama")
+    mask = (torch.rand(3, 1, 9, 9) < 0.5) | torch.eye(9, dtype=torch.bool)
+    if additive:
+        mask = torch.randn(3, 4, 9, 9).where(mask, torch.finfo(torch.float32).min)
+    losses = (model(IDS, attention_mask=mask, labels=IDS).loss for model in (ours, theirs))
+    assert_same_training_step(ours, theirs, *losses)
+
+
+def test_cross_attention_keeps_the_queries_where_the_keys_are_padded():
+    torch.manual_seed(0)
+    config = hf.BertConfig(**SIZES, **NO_DROPOUT, is_decoder=True, add_cross_attention=True)
+    model = hf.AutoModel.from_config(config)
+    for length in (9, 5):
+        inputs = {"encoder_hidden_states": torch.randn(3, length, 32)}
+        inputs["encoder_attention_mask"] = GAPS[:, :length]
+        found = []
+        for implementation in ("jagged", "sdpa"):
+            model.set_attn_implementation(implementation)
+            found.append(model(IDS, **inputs).last_hidden_state)
+        torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize(
+    ("name", "keywords"),
+    [
+        ("llama", {}),
+        ("llama", {"cache_implementation": "static"}),
+        ("llama", {"num_beams": 2}),
+        ("mistral", {}),
+        ("mistral", {"cache_implementation": "static"}),
+        ("gpt_oss", {}),
+        ("t5", {}),
+    ],
+)
+def test_generate(name, keywords):
+    keywords = keywords | {"output_logits": True, "return_dict_in_generate": True}
+    ours, theirs = (
+        model.eval().generate(IDS, attention_mask=MASKS["left"], max_new_tokens=5, **keywords)
+        for model in models(name)
+    )
+    assert torch.equal(ours.sequences, theirs.sequences)
+    torch.testing.assert_close(ours.logits, theirs.logits, atol=1e-5, rtol=1e-4)
+
+
+def test_checkpointing_and_autocast():
+    ours, theirs = models("llama")
+    ours.activation_checkpointing_enable()
+    losses = [model(IDS, attention_mask=GAPS, labels=IDS).loss for model in (ours, theirs)]
+    with torch.autocast("cpu", torch.bfloat16):
+        assert ours(IDS, attention_mask=GAPS, labels=IDS).loss.item() == pytest.approx(
+            losses[1].item(), rel=2**-7
+        )
+    assert_same_training_step(ours, theirs, *losses)
+
+
+def test_a_compiled_model():
+    ours, theirs = models("llama")
+    compiled = torch.compile(ours, backend="eager")
+    inputs = {"attention_mask": GAPS, "labels": IDS, "use_cache": False}
+    assert_same_training_step(ours, theirs, *(x(IDS, **inputs).loss for x in (compiled, theirs)))
+
+
+def dense(mask):
+    keys = torch.arange(mask.shape[3])
+    in_range = (mask.ranges[..., :1] <= keys) & (keys < mask.ranges[..., 1:])
+    return (in_range.any(2) & mask.keys.is_real[:, None])[:, None]
+
+
+@pytest.mark.parametrize(
+    ("create", "keywords"),
+    [
+        (masking_utils.create_chunked_causal_mask, {}),
+        (masking_utils.create_bidirectional_sliding_window_mask, {}),
+        (masking_utils.create_causal_mask, {"block_sequence_ids": IDS % 3 - 1}),
+        (masking_utils.create_causal_mask, {"or_mask_function": lambda b, h, q, k: k % 3 == b}),
+        (masking_utils.create_bidirectional_mask, {"and_mask_function": lambda b, h, q, k: q != k}),
+    ],
+)
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+def test_any_pattern_that_a_model_builds(create, keywords, mask, monkeypatch):
+    monkeypatch.setattr(_transformers_mask, "_BLOCK", 100)
+    ours, theirs = (
+        create(
+            hf.LlamaConfig(sliding_window=2, attention_chunk_size=4, attn_implementation=name),
+            torch.empty(3, 9, 0),
+            mask,
+            cache=None,
+            **keywords,
+        )
+        for name in ("jagged", "sdpa")
+    )
+    assert torch.equal(dense(ours), theirs)
+
+
+def test_a_long_packed_row_needs_no_pairs():
+    """Its dense mask would take 64 GiB."""
+    tokens = torch.arange(1 << 18)
+    config = hf.LlamaConfig(sliding_window=100, attn_implementation="jagged")
+    mask = masking_utils.create_sliding_window_causal_mask(
+        config, torch.empty(1, len(tokens), 0), None, None, position_ids=tokens[None] % 300
+    )
+    expected = torch.stack([tokens - (tokens % 300).clamp(max=99), tokens + 1], 1)
+    assert torch.equal(mask.ranges[0, :, 0], expected)
+
+
+def test_dropout_is_an_error_that_names_its_setting():
+    model = hf.AutoModel.from_config(hf.BertConfig(**SIZES), attn_implementation="jagged")
+    with pytest.raises(jagged.InvalidArgument, match=r"with attention_probs_dropout_prob=0\.0, or"):
+        model(IDS)
+    assert model.eval()(IDS).last_hidden_state.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"head_mask": torch.ones(2, 4)}, "head_mask is not offered"),
+        ({"output_attentions": True}, "output_attentions is not offered"),
+        ({"attention_mask": torch.ones(3, 1, 9, 9).long()}, "must be bools or floats"),
+        ({"attention_mask": torch.ones(3, 9, 9)}, r"must be \[batch, keys\]"),
+        ({"cu_seq_lens_q": offsets(27)}, "give both"),
+    ],
+)
+def test_what_it_cannot_honour_is_an_error(keywords, message):
+    with pytest.raises(jagged.InvalidArgument, match=message):
+        models("llama")[0](IDS, **keywords)
+
+
+def test_a_model_with_attention_of_its_own_is_an_error():
+    config = hf.BloomConfig(vocab_size=50, hidden_size=32, n_layer=1, n_head=4)
+    model = hf.AutoModel.from_config(config, attn_implementation="jagged")
+    with pytest.raises(jagged.InvalidArgument, match="computes with its attention mask itself"):
+        model(IDS)
