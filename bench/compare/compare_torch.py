@@ -1,0 +1,97 @@
+"""Times jagged.torch's attention, forward and backward, beside jagged's own vjp and PyTorch."""
+
+import argparse
+import json
+import statistics
+import sys
+from dataclasses import replace
+
+import torch
+
+import jagged
+import jagged.torch
+from compare import INPUTS, check, contest, fastest, keep_freed_memory, take_turn
+from peers import Batch, Variant, random_batch, with_backward
+from report import PEERS, markdown
+from workloads import QUANTILES, lengths_of
+
+WORKLOADS = ["sentences", "passages", "prompts"]
+# The most time that it may take, as a multiple of vjp's.
+TARGET = 1.10
+
+
+def batch_of(name: str) -> Batch:
+    workload = next(x for x in json.loads(QUANTILES.read_text())["workloads"] if x["name"] == name)
+    lengths = lengths_of(workload["distribution"], workload["batch"]["cpu"])
+    workload |= {"query_lengths": lengths, "key_lengths": lengths}
+    return random_batch(workload, torch.Generator().manual_seed(0), torch.float32)
+
+
+def under_autograd(batch: Batch) -> Variant:
+    """It starts from cu_seqlens in each call, where vjp is given its Raggeds."""
+    q, k, v = (getattr(batch, x).detach().requires_grad_() for x in INPUTS)
+    cu_seqlens = torch.tensor([0, *batch.query_lengths]).cumsum(0).int()
+    forward = Variant(
+        "jagged.torch",
+        lambda: jagged.torch.varlen_attention(q, k, v, cu_seqlens, cu_seqlens, causal=batch.causal),
+        lambda output: output,
+        (q, k, v),
+    )
+    # That of `contest`.
+    cotangent = torch.randn(q.shape, generator=torch.Generator().manual_seed(1))
+    return with_backward(forward, replace(batch, query=q, key=k, value=v), cotangent)
+
+
+def compare(name: str, chosen: list[str], rounds: int) -> list[str]:
+    """A row of the table."""
+    batch = batch_of(name)
+    vjp, others = contest(batch, backward=True)
+    expected = vjp.unpack(vjp.run())
+    ours = under_autograd(batch)
+    check(ours.name, ours.unpack(ours.run()), expected)
+    variants = {"ours": ours, "vjp": vjp}
+    for peer in chosen:
+        try:
+            variants[peer] = fastest(peer, others[peer], expected)
+        except RuntimeError as error:
+            print(f"  {peer} not run: {str(error).splitlines()[0]}", file=sys.stderr)
+
+    times: dict[str, list[float]] = {contestant: [] for contestant in variants}
+    for _ in range(rounds):
+        for contestant, variant in variants.items():
+            times[contestant].append(take_turn(variant.run))
+    seconds = {contestant: statistics.median(turns) for contestant, turns in times.items()}
+    own, of_vjp = seconds.pop("ours"), seconds.pop("vjp")
+    verdict = f"{TARGET:.2f}x: {'met' if own <= TARGET * of_vjp else 'missed'}"
+    row = [name, f"{own * 1e3:.2f}", f"{of_vjp * 1e3:.2f}", f"{own / of_vjp:.2f}x", verdict]
+    if not seconds:
+        return [*row, "-", "-", "-"]
+    best = min(seconds, key=seconds.__getitem__)
+    form = f"{best}: {variants[best].name}"
+    return [*row, f"{seconds[best] * 1e3:.2f}", form, f"{seconds[best] / own:.2f}x"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=11, help="turns for each contestant")
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="time only these")
+    options = parser.parse_args()
+    if min(options.rounds, options.threads) < 1:
+        parser.error("--rounds and --threads must be at least 1")
+
+    keep_freed_memory()
+    torch.set_num_threads(options.threads)
+    heading = ["workload", "jagged.torch", "vjp", "of vjp's time", "target"]
+    rows = [[*heading, "PyTorch's best", "its form", "speed-up"]]
+    with jagged.Context(threads=options.threads):
+        for name in options.only:
+            print(f"timing {name}", file=sys.stderr)
+            rows.append(compare(name, options.peers, options.rounds))
+    print(f"float32, {options.threads} thread(s), PyTorch {torch.__version__}, times in ms\n")
+    print(markdown(rows))
+
+
+if __name__ == "__main__":
+    main()
