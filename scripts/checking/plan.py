@@ -56,9 +56,8 @@ def plan(products: Products, gpu: Gpu | None, limit: float) -> list[Suite]:
         return needing(products.tests, suite)
 
     def pytest(name: str, share: float) -> Suite:
-        program = Pytest(
-            sys.executable, "tests/python/test_cuda.py", "tests/python/test_devices.py"
-        )
+        files = ["cuda", "devices", "torch_operations", "torch_differentiable"]
+        program = Pytest(sys.executable, *(f"tests/python/test_{name}.py" for name in files))
         suite = Suite("test", name, program=program, share=share, limit=limit)
         return needing(products.module, suite)
 

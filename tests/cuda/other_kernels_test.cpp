@@ -47,6 +47,21 @@ TEST_P(CudaKernels, ProductsOfSequencesTakeEveryLayout) {
   }
 }
 
+TEST_P(CudaKernels, LookupsProductsAndDraws) {
+  expect_as_reference(
+      []() -> Items {
+        Random random(1);
+        const JaggedTensor x = random.normal({3, 0, 135}, {6}, DType::float32);
+        return {gather(x, 1, argsort(x, 1)),
+                bucketize(x, random.normal({9})),
+                conv1d(x, random.normal({6, 1, 3}), {}, {.padding = 1, .groups = 6}),
+                prod(tensor<float>({1e30, 1e30, 1e-30, 1e-30, 3})),
+                normal(x, {1, 2, 3}),
+                sample(random.normal({2, 4500}), {1, 2}, {.top_p = 0.5})};
+      },
+      2e-6);
+}
+
 TEST_P(CudaKernels, EveryEpilogueFollowsEveryKindOfProduct) {
   // Enough tiles to fill the GPU, and so to be fused; then too few.
   const int64_t many = multiprocessors() * 64 + 3;

@@ -126,14 +126,19 @@ TEST_P(Decoder, ARepetitionPenaltyLowersEachTokenThatTheSequenceHas) {
   }
 }
 
-void expect_graphs_to_give_the_eager_tokens(const TinyPhi& tiny) {
+void expect_graphs_to_give_the_eager_tokens(const TinyPhi& tiny, double temperature = 0) {
   // In 16 bits, cuBLAS's last bits could turn a near tie.
   const models::Decoder model = tiny.load(DType::float32);
   const Prompts prompts = prompts_of({2, 18, 1, 3, 2, 2, 5, 1, 4});
   const auto run = [&](bool replays) {
-    models::Scheduler scheduler(model, {.cache_tokens = 400, .replays_graphs = replays});
+    models::Scheduler scheduler(model, {.cache_tokens = 400,
+                                        .replays_graphs = replays,
+                                        .temperature = temperature,
+                                        .top_k = 9,
+                                        .top_p = 0.9});
     // They end one by one, which takes the batch from a graph of 16 to one of 8.
-    for (int64_t i = 0; i < std::ssize(prompts); ++i) scheduler.submit({i, prompts[i], 3 + i % 7});
+    for (int64_t i = 0; i < std::ssize(prompts); ++i)
+      scheduler.submit({i, prompts[i], 3 + i % 7, i});
     Prompts results(prompts.size());
     while (!scheduler.is_idle()) {
       for (const models::Completion& done : scheduler.step()) results.at(done.id) = done.tokens;
@@ -150,10 +155,10 @@ TEST_F(CudaTest, DecodeStepsReplayAsGraphs) {
   expect_graphs_to_give_the_eager_tokens(tiny);
 }
 
-TEST_F(CudaTest, DecodeStepsWithARepetitionPenaltyReplayAsGraphs) {
+TEST_F(CudaTest, SampledStepsWithARepetitionPenaltyReplayAsGraphs) {
   const TinyPhi tiny;
   tiny.folder.write("generation_config.json", R"({"repetition_penalty": 1.5})");
-  expect_graphs_to_give_the_eager_tokens(tiny);
+  expect_graphs_to_give_the_eager_tokens(tiny, 0.8);
 }
 
 TEST_P(Decoder, ALayerSpendsNoKernelOnAResidualAndOneOnItsGate) {

@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 import compare_generate
 import generate
+import jagged
 
 SWITCH = 40
 SMALL = {
@@ -88,6 +89,23 @@ def test_phi3_gives_transformers_logits_over_15_batches_with_one_trace(chunk, tm
     lengths = [[SWITCH - 1, SWITCH, SWITCH + 1], [1], [1, 1], [300, 2]]
     lengths += [[draw.randint(1, 90) for _ in range(draw.randint(1, 7))] for _ in range(11)]
     assert_same_logits(model, tmp_path, list(map(random_prompts, lengths)), chunk)
+
+
+def test_sampling_follows_each_prompts_own_seed(tmp_path):
+    model = make_model(tmp_path, "llama")
+    prompts = random_prompts([5, 40, 9])
+    flags = "--temperature", 0.8, "--top-k", 20, "--top-p", 0.9
+    together = our_tokens(tmp_path, prompts, tmp_path, 6, *flags, "--seed", 7)
+    for i, (prompt, tokens) in enumerate(zip(prompts, together, strict=True)):
+        with torch.no_grad():
+            logits = model(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1]
+        options = {"temperature": 0.8, "top_k": 20, "top_p": 0.9, "starts": [len(prompt)]}
+        assert jagged.sample(jagged.from_sequences([logits]), [7 + i], **options).tolist() == [
+            tokens
+        ]
+    assert our_tokens(tmp_path, prompts[2:], tmp_path, 6, *flags, "--seed", 9) == together[2:]
+    greedy = our_tokens(tmp_path, prompts, tmp_path, 6)
+    assert our_tokens(tmp_path, prompts, tmp_path, 6, "--top-k", 1) == greedy != together
 
 
 def attach_adapters(model, stored):

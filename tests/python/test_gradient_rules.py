@@ -96,6 +96,11 @@ def same(function):
     return partial(function, J), per_sequence(partial(function, torch))
 
 
+def convolved(lib, a, x):
+    depthwise = lib.conv1d(x, a.m.transpose(0, 1)[:, None], a.w, padding=2, groups=6)
+    return lib.conv1d(depthwise, a.m.view(5, 6, 1).expand(5, 6, 9), a.b, stride=2, padding=4)
+
+
 def bags(mode):
     return (
         lambda a: J.embedding_bag(a.ids, a.m, mode=mode),
@@ -109,7 +114,7 @@ ACTIVATIONS = {
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "silu": F.silu,
 }
-OF_ANY = "neg abs sign relu floor ceil round exp expm1 sin cos erf tanh sigmoid clone"
+OF_ANY = "neg abs sign relu floor ceil round trunc exp expm1 sin cos erf tanh sigmoid clone"
 OF_POSITIVE = "log log1p sqrt rsqrt reciprocal"
 OF_TWO = "add sub mul div remainder minimum maximum"
 
@@ -159,6 +164,49 @@ RULES = {
         lambda a: torch.cat(a.x).mean() * torch.cat(a.y).min(),
     ),
     "topk": same(lambda lib, a: lib.topk(a.x, 2, -1)[0]),
+    "softplus": (
+        lambda a: J.softplus(a.x) + J.logsigmoid(a.y) + J.softplus(a.p, 3, 2),
+        per_sequence(lambda a: F.softplus(a.x) + F.logsigmoid(a.y) + F.softplus(a.p, 3, 2)),
+    ),
+    "sort_gather_flip": same(
+        lambda lib, a: (
+            a.x.sort(-3).values
+            + a.y.gather(-3, a.p.argsort(-3)).flip(-3, -1)
+            + a.p.gather(-1, a.y.argsort(-1))
+        )
+    ),
+    "replacing": same(lambda lib, a: a.x.masked_fill(a.y > 0, 2).nan_to_num()),
+    "stack_and_chunk": same(lambda lib, a: lib.stack([*a.x.chunk(2, -1), a.y[..., 1::2]], -2)),
+    "statistics": same(
+        lambda lib, a: (
+            a.x.var(-1)
+            + a.y.std(-1)
+            + a.p.logsumexp(-1)
+            + a.x.relu().prod(-1)
+            + (a.p * (a.p > 0.6)).prod(-1)
+            + a.y.mean((-1, -2), keepdim=True)[..., 0]
+        )
+    ),
+    "reductions_of_tokens": (
+        lambda a: a.x.var((0, 1)) + a.y.logsumexp((1, 2)).sum(0) + a.p.sum(0)[0],
+        lambda a: (
+            torch.cat(a.x).var(0) + sum(y.logsumexp((0, 1)) for y in a.y) + sum(p[0] for p in a.p)
+        ),
+    ),
+    "padding_idx": (
+        lambda a: J.embedding(a.ids, a.m, padding_idx=-2),
+        per_sequence(lambda a: F.embedding(a.ids, a.m, padding_idx=-2)),
+    ),
+    "binary_cross_entropy": (
+        lambda a: J.binary_cross_entropy_with_logits(a.x, a.p - 0.5, reduction="none"),
+        per_sequence(
+            lambda a: F.binary_cross_entropy_with_logits(a.x, a.p - 0.5, reduction="none")
+        ),
+    ),
+    "conv1d": (
+        lambda a: convolved(J, a, a.x[:, :, 0].transpose(1, 2)).transpose(1, 2),
+        per_sequence(lambda a: convolved(F, a, a.x[:, 0].T).T),
+    ),
     "norms": (
         lambda a: J.layer_norm(a.x, a.w, a.m[0]) + J.rms_norm(a.y, a.w) + J.normalize(a.p),
         per_sequence(
@@ -228,7 +276,7 @@ RULES = {
     ),
 }
 # For an empty sequence, PyTorch has no value here, or another.
-WITHOUT_EMPTY = {"reductions_of_sequences", "end_tokens"}
+WITHOUT_EMPTY = {"reductions_of_sequences", "end_tokens", "reductions_of_tokens", "conv1d"}
 
 
 def map_parts(function, x):

@@ -5,6 +5,7 @@ import onnx
 import pytest
 import torch
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import jagged
 
@@ -162,10 +163,37 @@ def test_external_data_must_be_whole_and_inside_the_folder(write, tmp_path):
             jagged.load_onnx(inner / "model.onnx")
 
 
+@pytest.mark.parametrize(
+    ("attributes", "shape"),
+    [
+        ("pads = [1, 1]", (5, 4, 3)),
+        ("pads = [3, 0], group = 4", (4, 1, 4)),
+        ("pads = [2, 3], strides = [2], dilations = [2], group = 2", (6, 2, 3)),
+        ('auto_pad = "SAME_LOWER"', (2, 4, 10)),
+    ],
+)
+def test_a_convolution_runs_on_the_batch(write, attributes, shape):
+    rng = np.random.default_rng(0)
+    path = write(
+        f"""(float[batch, T, 4] x) => (float[] y) {{
+            channels_first = Transpose<perm = [0, 2, 1]>(x)
+            convolved = Conv<{attributes}>(channels_first, w, b)
+            y = Transpose<perm = [0, 2, 1]>(convolved)
+        }}""",
+        weights=[("w", rng.random(shape, np.float32)), ("b", rng.random(shape[0], np.float32))],
+    )
+    sequences = [rng.random((length, 4), np.float32) for length in (7, 1, 30)]
+    function = jagged.load_onnx(path)
+    evaluator = ReferenceEvaluator(str(path))
+    for found, x in zip(function(jagged.from_sequences(sequences))["y"], sequences, strict=True):
+        np.testing.assert_allclose(found.numpy(), evaluator.run(None, {"x": x[None]})[0][0], 1e-5)
+    assert not any("loop" in node.operation for node in function.traces()[0].nodes)
+
+
 def test_all_that_is_unsupported_is_in_one_error(write):
     path = write("""(float[batch, T, 2] x, double[2] d) => (float[batch, T, 2] y) {
-        [first] a = Conv(x, x)
-        [second] b = Conv(a, a)
+        [first] a = ConvTranspose(x, x)
+        [second] b = ConvTranspose(a, a)
         [fused] c = local.Gelu(b)
         [odd] y = Relu<slope = 2>(c)
         unused = LSTM(x)
@@ -173,7 +201,7 @@ def test_all_that_is_unsupported_is_in_one_error(write):
     with pytest.raises(jagged.FileError) as raised:
         jagged.load_onnx(path)
     assert str(raised.value).split("\n")[1:] == [
-        '  Conv: there is no such operator (node "first", node "second")',
+        '  ConvTranspose: there is no such operator (node "first", node "second")',
         '  Relu: the attribute "slope" is unknown (node "odd")',
         '  local.Gelu: there is no such operator (node "fused")',
         '  there is no dtype for float64 (input "d")',

@@ -1,5 +1,6 @@
 """Norms and reductions against PyTorch, one sequence at a time, in float64."""
 
+import itertools
 import math
 
 import pytest
@@ -152,3 +153,60 @@ def test_nan_and_infinities(name):
     for dim in (0, 1):
         expected = REDUCTIONS[name](x.double(), dim)
         check(getattr(jagged, name)(x, dim), expected, torch.int64 if "arg" in name else x.dtype)
+
+
+def reduced_by_groups(function, sequences, dims):
+    """`function` on the elements that agree in all other coordinates, by those coordinates."""
+    groups = {}
+    for i, sequence in enumerate(sequences):
+        for place in itertools.product(*map(range, sequence.shape)):
+            key = tuple(0 if dim in dims else at for dim, at in enumerate((i, *place)))
+            groups.setdefault(key, []).append(sequence[place].item())
+    return {key: function(torch.tensor(x, dtype=torch.float64)).item() for key, x in groups.items()}
+
+
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+@pytest.mark.parametrize(
+    "name", ["sum", "mean", "max", "prod", "any", "all", "var", "std", "logsumexp"]
+)
+@pytest.mark.parametrize("ragged_dim", [1, 2])
+def test_every_set_of_dimensions(name, ragged_dim):
+    sequences = [(torch.randn(n, 2, 3) + 0.5).relu() for n in (3, 1, 4)]
+    x = jagged.from_sequences(sequences).transpose(1, ragged_dim)
+    sequences = [one.transpose(0, ragged_dim - 1) for one in sequences]
+    function = (lambda x: x.logsumexp(0)) if name == "logsumexp" else getattr(torch, name)
+    for dims in (dims for count in range(1, 5) for dims in itertools.combinations(range(4), count)):
+        kept, removed = (getattr(x, name)(dims, keepdim=keep) for keep in (True, False))
+        kept, removed = kept.tolist(), removed.tolist()
+        for key, expected in reduced_by_groups(function, sequences, dims).items():
+            found, squeezed = kept, removed
+            for dim, at in enumerate(key):
+                found, squeezed = found[at], squeezed if dim in dims else squeezed[at]
+            assert [found, squeezed] == pytest.approx(
+                [expected] * 2, rel=2e-6, abs=1e-7, nan_ok=True
+            ), dims
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_std_holds_where_squares_leave_float32(scale):
+    x = torch.tensor([1.0, 2.0, 6.0]) * scale
+    assert jagged.std(x).item() == pytest.approx(x.double().std().item(), rel=1e-6, abs=0)
+
+
+def test_statistics_of_nothing_and_of_infinities():
+    x = jagged.from_sequences([[], [-math.inf], [math.inf, 0.0], [1e4, 1e4]])
+    assert x.logsumexp(1).tolist() == pytest.approx(
+        [-math.inf, -math.inf, math.inf, 1e4 + math.log(2)]
+    )
+    assert [x.prod(1)[0].item(), x.any(1)[0].item(), x.all(1)[0].item()] == [1, False, True]
+    assert x.var(1).isnan().tolist() == x.std(1).isnan().tolist() == [True, True, True, False]
+
+
+def test_a_nested_tensor_reduces_a_level_with_features_or_all_levels():
+    x = jagged.nested_tensor([[[[1, 2]], [[3, 4], [5, 6]]], [[[7, 8]]]], depth=2)
+    assert x.sum((2, 3)).tolist() == [[3, 18], [15]]
+    assert x.prod((1, 3)).tolist() == [[24, 30], [56]]
+    assert x.sum((0, 1, 2), True).tolist() == [[[[16, 20]]]]
+    assert x.float().var().item() == pytest.approx(6)
+    with pytest.raises(jagged.InvalidArgument, match="one level"):
+        x.sum((1, 2))

@@ -46,6 +46,24 @@ def test_trees_settings_and_changed_state():
     assert "causal=true" in str(mapped.traces()[0])
 
 
+def test_sorting_lookups_and_draws_need_no_loop():
+    boundaries = torch.tensor([0.5, -1.0])
+
+    def of_one(x, seed):
+        order = x.argsort(0)
+        noise = J.normal(x, seed.expand(x.shape[0]), starts=J.arange(x.shape[0]))
+        picked = x.gather(0, order.flip(0)) + x.gather(1, x.argsort(1)) + noise
+        return picked + x.bucketize(boundaries), x.var(), x.prod(0), x.std((0, 1))
+
+    x, seeds = batch(3, 2, 7), torch.tensor([4, 5, 6])
+    mapped = J.vmap(of_one)
+    found = mapped(x, seeds)
+    for i in range(3):
+        for ours, alone in zip(found, of_one(x[i], J.Tensor(seeds)[i]), strict=True):
+            torch.testing.assert_close(as_torch(ours[i]), as_torch(alone))
+    assert not any("loop" in node.operation for node in mapped.traces()[0].nodes)
+
+
 def test_two_lengths_an_integer_and_rows():
     mapped = J.vmap(lambda x, row: (x @ J.transpose(x, 0, 1), x.shape[0], x * row))
     pairs, lengths, scaled = mapped(batch(2, 3), torch.zeros(2, 4))

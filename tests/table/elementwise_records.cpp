@@ -82,14 +82,22 @@ const Records kElementwiseRecords = {
      .run =
          [](const Items& in) {
            return on_two(in, [](const auto& a, const auto& b) {
-             return Items{floor_divide(a, b), floor_divide(a, -b), a % b,    a % -b,
-                          pow(a, b),          pow(b, a),           pow(a, 2)};
+             return Items{floor_divide(a, b),
+                          floor_divide(a, -b),
+                          a % b,
+                          a % -b,
+                          pow(a, b),
+                          pow(b, a),
+                          pow(a, 2),
+                          div(a, b, {RoundingMode::trunc})};
            });
          },
-     .bad_inputs = {{"remainder: an integer is divided by zero",
-                     [](Sampler& draw) { draw.batch({4}, DType::int32) % 0; }},
-                    {"no negative powers",
-                     [](Sampler& draw) { pow(draw.batch({4}, DType::int64), -1); }}}},
+     .bad_inputs =
+         {{"remainder: an integer is divided by zero",
+           [](Sampler& draw) { draw.batch({4}, DType::int32) % 0; }},
+          {"trunc_divide: an integer is divided by zero",
+           [](Sampler& draw) { div(draw.batch({4}, DType::int64), 0, {RoundingMode::trunc}); }},
+          {"no negative powers", [](Sampler& draw) { pow(draw.batch({4}, DType::int64), -1); }}}},
     {.name = "comparisons_and_logic",
      .dtypes = compute_dtypes(),
      .sample = two_operands,
@@ -130,12 +138,30 @@ const Records kElementwiseRecords = {
      .run =
          [](const Items& in) {
            return on_two(in, [&](const auto& is, const auto& x) {
-             return Items{where(is, x, in[2].dense()), where(is, 7, x),
-                          clamp(x, -1, in[2].dense())};
+             return Items{where(is, x, in[2].dense()),
+                          where(is, 7, x),
+                          clamp(x, -1, in[2].dense()),
+                          masked_fill(x, x > in[2].dense(), 3),
+                          nan_to_num(x),
+                          bucketize(x, in[2].dense()),
+                          bucketize(x, in[2].dense(), {.right = true})};
            });
          },
      .bad_inputs = {{"the condition must be bool",
-                     [](Sampler& draw) { where(draw.batch({}), 1, 0); }}},
+                     [](Sampler& draw) { where(draw.batch({}), 1, 0); }},
+                    {"masked_fill: the mask, bool[4], does not broadcast",
+                     [](Sampler& draw) {
+                       masked_fill(draw.batch({1}), draw.weight({4}, DType::boolean), 0);
+                     }},
+                    {"0.5 does not fit in i32",
+                     [](Sampler& draw) {
+                       masked_fill(draw.batch({}, DType::int32), draw.batch({}, DType::boolean),
+                                   0.5);
+                     }},
+                    {"the boundaries must be a list",
+                     [](Sampler& draw) {
+                       bucketize(draw.batch({}), draw.weight({2, 2}));
+                     }}},
      .tolerance = 0},
     {.name = "rounding",
      .dtypes = numeric_dtypes(),
@@ -143,7 +169,7 @@ const Records kElementwiseRecords = {
      .run =
          [](const Items& in) {
            return on_one(in, [](const auto& x) {
-             return Items{abs(x), sign(x), floor(x), ceil(x), round(x), relu(x)};
+             return Items{abs(x), sign(x), floor(x), ceil(x), round(x), trunc(x), relu(x)};
            });
          },
      .tolerance = 0},
@@ -153,8 +179,8 @@ const Records kElementwiseRecords = {
      .run =
          [](const Items& in) {
            return on_one(in, [](const auto& x) {
-             return Items{exp(x),   expm1(x),      log(x), log1p(x), sqrt(x),
-                          rsqrt(x), reciprocal(x), sin(x), cos(x),   erf(x)};
+             return Items{exp(x),        expm1(x), log(x), log1p(x), sqrt(x),     rsqrt(x),
+                          reciprocal(x), sin(x),   cos(x), erf(x),   softplus(x), logsigmoid(x)};
            });
          },
      .tolerance = 4e-7},

@@ -50,6 +50,11 @@ const Records kReductions = {
      .run = on_first([](const auto& x) { return reductions(x, -1); }),
      .bad_inputs = {{"sum: dimension 1 of f32[3, j", [](Sampler& d) { sum(d.batch({4}), 1); }},
                     {"write max(x, kRaggedDim)", [](Sampler& d) { max(d.batch({4}), -2); }},
+                    {"write prod(x, kBatchDim)", [](Sampler& d) { prod(d.batch({4}), 0); }},
+                    {"dimension 2 of f32[3, 4, 5] is named twice",
+                     [](Sampler& d) {
+                       sum(d.weight({3, 4, 5}), {2, -1});
+                     }},
                     {"is the batch's", [](Sampler& d) { argmax(d.batch({4}), 0); }},
                     {"min: dimension 2 is out of range for f32[3, 4]",
                      [](Sampler& d) {
@@ -85,6 +90,51 @@ const Records kReductions = {
        return {sum(x, 1), mean(x, kRaggedDim, {.keepdim = true}), softmax(x, 2), cumsum(x, 1),
                topk(x, 2, kRaggedDim).indices};
      }},
+    {.name = "products",
+     .dtypes = compute_dtypes(),
+     // Near 1, so that thousands of them stay in range.
+     .sample = [](Sampler& draw) -> Items {
+       const bool is_float = is_floating_point(draw.dtype);
+       return {draw.uniform(draw.batch({draw.width}), is_float ? 0.97 : -1, is_float ? 1.03 : 2)};
+     },
+     .run = [](const Items& in) -> Items {
+       return {prod(in[0].batch(), -1), prod(in[0].batch(), kRaggedDim)};
+     },
+     // A GPU rounds each of up to 1,500 products to float32.
+     .tolerance = 1e-5},
+    {.name = "statistics",
+     .sample = [](Sampler& draw) -> Items { return {draw.batch({draw.width + 2})}; },
+     .run = [](const Items& in) -> Items {
+       const JaggedTensor& x = in[0].batch();
+       return {var(x, kRaggedDim, {.correction = 0}), jagged::std(x, -1), logsumexp(x, kRaggedDim),
+               any(x > 1, kRaggedDim), all(x > -1, -1)};
+     },
+     .bad_inputs = {{"var: the input must be f32",
+                     [](Sampler& d) { var(d.batch({4}, DType::int32)); }},
+                    {"correction must be finite",
+                     [](Sampler& d) { var(d.batch({4}), -1, {.correction = NAN}); }}}},
+    {.name = "reductions_of_several_dims",
+     .dtypes = {DType::float32},
+     .sample = heads_first,
+     .run = [](const Items& in) -> Items {
+       const JaggedTensor& x = in[0].batch();
+       return {mean(x, {1, 3}), max(x, {kRaggedDim, 1}, {.keepdim = true})};
+     }},
+    {.name = "reductions_of_all_tokens",
+     .dtypes = {DType::float32},
+     .sample = batch,
+     .run = [](const Items& in) -> Items {
+       return {mean(in[0].batch(), {kBatchDim, kRaggedDim})};
+     },
+     .keeps_sequences = false},
+    {.name = "sort",
+     .dtypes = {DType::float32, DType::int64},
+     .sample = [](Sampler& draw) -> Items { return {draw.batch({(draw.width + 15) / 16})}; },
+     .run = [](const Items& in) -> Items {
+       const auto [values, indices] = sort(in[0].batch(), kRaggedDim);
+       return {values, indices, argsort(in[0].batch(), -1, {.descending = true})};
+     },
+     .tolerance = 0},
     {.name = "cumsum_of_features",
      .dtypes = compute_dtypes(),
      .sample = tokens_in_threes,
@@ -198,6 +248,20 @@ const Records kNormalizations = {
            });
          },
      .keeps_sequences = false},
+    {.name = "binary_cross_entropy",
+     .dtypes = {DType::float32},
+     .sample = [](Sampler& draw) -> Items {
+       return {draw.batch({draw.width}), draw.uniform(draw.batch({draw.width}), 0, 1),
+               draw.weight({draw.width})};
+     },
+     .run = [](const Items& in) -> Items {
+       return {binary_cross_entropy_per_logit(in[0].batch(), in[1].batch(),
+                                              {.pos_weight = in[2].dense()})};
+     },
+     .bad_inputs = {{"the targets must have the shape of the logits",
+                     [](Sampler& d) {
+                       binary_cross_entropy_with_logits(d.weight({4, 1}), d.weight({4}));
+                     }}}},
     {.name = "rescalings_of_sequences",
      .sample = batch,
      .run = [](const Items& in) { return rescalings(in[0].batch(), 1); }},
