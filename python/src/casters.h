@@ -181,7 +181,7 @@ struct type_caster<jagged::SymInt> {
 // With no conversion from an int, or to(x, 1) would cast to float16 where a GPU was meant.
 template <>
 struct type_caster<jagged::DType> {
-  NB_TYPE_CASTER(jagged::DType, io_name("_DTypeLike", "jagged._core.DType"))
+  NB_TYPE_CASTER(jagged::DType, io_name("_DTypeLike", "DType"))
 
   bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
     int64_t number = 0;

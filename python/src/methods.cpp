@@ -20,8 +20,9 @@ nb::tuple with_list_gathered(const nb::tuple& args) {
 template <class AnyTensor>
 void add_functions_as_methods(const nb::module_& module, const std::string& spelling) {
   const nb::module_ re = nb::module_::import_("re");
-  const nb::object pattern = re.attr("compile")(
-      R"(def ((?!_|record_)\w+)\((?:x|a|destination): (?:[^,]* )?)" + spelling + R"(\b[^,)]*(.*))");
+  const nb::object pattern =
+      re.attr("compile")(R"(def ((?!_|record_)\w+)\((?:x|a|destination): (?:[^,[]*[ .])?)" +
+                         spelling + R"(\b[^,)]*(.*))");
   auto type = nb::borrow<nb::class_<AnyTensor>>(nb::type<AnyTensor>());
   for (const auto [name, function] : nb::dict(module.attr("__dict__"))) {
     if (!nb::hasattr(function, "__nb_signature__") || nb::hasattr(type, name)) continue;
@@ -44,8 +45,7 @@ void add_functions_as_methods(const nb::module_& module, const std::string& spel
             overload[1].is_none() ? "" : nb::str(overload[1]).c_str());
       };
       def(rest);
-      if (takes_list)
-        def(", *each: int | jagged._core.NestedInt" + rest.substr(rest.rfind(") ->")));
+      if (takes_list) def(", *each: int | NestedInt" + rest.substr(rest.rfind(") ->")));
     }
   }
 }
@@ -56,7 +56,7 @@ void add_shorthands() {
   type.def_prop_ro("ndim", &AnyTensor::dim)
       .def(
           "size", [](nb::handle x) { return nb::object(x.attr("shape")); },
-          nb::sig("def size(self) -> tuple[int | jagged._core.NestedInt, ...]"))
+          nb::sig("def size(self) -> tuple[int | NestedInt, ...]"))
       .def(
           "detach", [](const AnyTensor& x) { return stop_gradient(x); }, WithoutGil())
       .def(
@@ -81,8 +81,8 @@ void add_shorthands() {
 
 void add_methods(nb::module_& module) {
   add_functions_as_methods<Tensor>(module, "_TensorLike");
-  add_functions_as_methods<JaggedTensor>(module, "jagged._core.JaggedTensor");
-  add_functions_as_methods<NestedTensor>(module, "jagged._core.NestedTensor");
+  add_functions_as_methods<JaggedTensor>(module, "JaggedTensor");
+  add_functions_as_methods<NestedTensor>(module, "NestedTensor");
   add_shorthands<Tensor>();
   add_shorthands<JaggedTensor>();
   add_shorthands<NestedTensor>();

@@ -21,8 +21,10 @@ void explain(PyObject* function, PyObject* const* arguments, size_t flags, PyObj
       return error.restore();
     }
     const nb::tuple keywords = names != nullptr ? nb::borrow<nb::tuple>(names) : nb::tuple();
+    // Not PyVectorcall_NARGS, since nanobind keeps a flag of its own in the high bits.
+    const auto positional = static_cast<uint32_t>(flags);
     nb::list values;
-    for (size_t i = 0; i < PyVectorcall_NARGS(flags) + keywords.size(); ++i)
+    for (size_t i = 0; i < positional + keywords.size(); ++i)
       values.append(nb::handle(arguments[i]));
     const nb::object cause = nb::module_::import_("jagged._wrong_calls")
                                  .attr("explain")(nb::handle(function), values, keywords);
