@@ -33,6 +33,7 @@ void bind_pickling();
 void bind_safetensors(nb::module_& module);
 void bind_tracing(nb::module_& module);
 void bind_model_files(nb::module_& module);
+void bind_arrow(nb::module_& module);
 
 template <class T>
 std::string printed(const T& value) {

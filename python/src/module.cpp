@@ -30,4 +30,5 @@ NB_MODULE(_core, module) {
   bind_safetensors(module);
   bind_tracing(module);
   bind_model_files(module);
+  bind_arrow(module);
 }

@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <numeric>
 
 #include "src/core/ragged/cache_step.h"
+#include "src/core/ragged/host_list.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/fail.h"
 #include "src/core/symbols/tracer.h"
@@ -33,13 +33,18 @@ Tracer* tracer_behind(const Ragged& ragged) {
 
 Ragged make_ragged(std::vector<int64_t> lengths) {
   auto shared = std::make_shared<HostLengths>();
-  shared->packed_offsets.resize(lengths.size() + 1);
-  std::partial_sum(lengths.begin(), lengths.end(), shared->packed_offsets.begin() + 1);
-  if (!lengths.empty()) {
-    const auto [min, max] = std::ranges::minmax(lengths);
-    shared->min = min;
-    shared->max = max;
+  shared->packed_offsets = host_list(lengths.size() + 1);
+  int64_t total = 0;
+  int64_t min = lengths.empty() ? 0 : lengths[0];
+  int64_t max = min;
+  // Not std::minmax, whose branches real lengths mispredict.
+  for (auto offset = shared->packed_offsets.begin(); const int64_t length : lengths) {
+    *++offset = total += length;
+    min = std::min(min, length);
+    max = std::max(max, length);
   }
+  shared->min = min;
+  shared->max = max;
   shared->values = std::move(lengths);
   return from_host(std::move(shared), {});
 }

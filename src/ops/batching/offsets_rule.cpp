@@ -1,9 +1,11 @@
 #include "src/ops/batching/offsets_rule.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "kernels/interface/dtype_dispatch.h"
 #include "src/core/ragged/faults.h"
+#include "src/core/ragged/host_list.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/runtime/fail.h"
@@ -18,8 +20,8 @@ Ragged place_on_host(std::string_view operation, const Formula& formula, const O
     if (placed.fault) throw_fault(operation, placed.fault);
     return placed;
   };
-  std::vector<int64_t> lengths(rule.count);
-  std::vector<int64_t> offsets(rule.packed ? 0 : rule.count + 1);
+  std::vector<int64_t> lengths = host_list(rule.count);
+  std::vector<int64_t> offsets = host_list(rule.packed ? 0 : rule.count + 1);
   kernels::Summary summary;
   for (int64_t i = 0; i < rule.count; ++i) {
     const kernels::Placed placed = checked(formula.place(i));
@@ -32,6 +34,48 @@ Ragged place_on_host(std::string_view operation, const Formula& formula, const O
 
   const Ragged ragged = rule.same_lengths ? *rule.same_lengths : make_ragged(std::move(lengths));
   return rule.packed ? ragged : with_offsets(ragged, std::move(offsets));
+}
+
+// Offsets alone or lengths alone, in loops that vectorise. It gives up on whatever may be a fault,
+// which place_on_host then names.
+template <class Index>
+std::optional<Ragged> place_plain_list(const Index* list, bool are_offsets,
+                                       const OffsetsRule& rule) {
+  const int64_t count = rule.count;
+  std::vector<int64_t> lengths = host_list(count);
+  // Unsigned, so that a negative number is a large one and nothing overflows.
+  const uint64_t first = are_offsets ? list[0] : 0;
+  uint64_t all_bits = first;
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t entry = list[i];
+    const uint64_t length = are_offsets ? list[i + 1] - entry : entry;
+    all_bits |= length;
+    lengths[i] = static_cast<int64_t>(length);
+  }
+  if (std::cmp_greater(all_bits, kernels::kMaxElements / (count + 1))) return std::nullopt;
+
+  const Ragged packed = make_ragged(std::move(lengths));
+  const kernels::Summary summary{.min = packed.min_seqlen().value(),
+                                 .max = packed.max_seqlen().value()};
+  if (rule.hints.check(summary, count)) return std::nullopt;
+  if (first == 0) return packed;
+  std::vector<int64_t> offsets = host_list(count + 1);
+  std::ranges::transform(host_offsets(packed), offsets.begin(),
+                         [first](int64_t offset) { return offset + static_cast<int64_t>(first); });
+  return with_offsets(packed, std::move(offsets));
+}
+
+std::optional<Ragged> try_plain_list(const OffsetsRule& rule) {
+  const auto* lists = std::get_if<kernels::FromLists>(&rule.formula);
+  if (lists == nullptr || rule.same_lengths) return std::nullopt;
+  const bool are_offsets = lists->offsets.is_given();
+  const kernels::IntegerList& list = are_offsets ? lists->offsets : lists->lengths;
+  if (are_offsets == lists->lengths.is_given() || are_offsets == rule.packed || list.stride != 1) {
+    return std::nullopt;
+  }
+  return kernels::IndexDTypes::visit(list.dtype, [&]<class Index>(Index) {
+    return place_plain_list(static_cast<const Index*>(list.data), are_offsets, rule);
+  });
 }
 
 Ragged place_on_gpu(const Call& call, const OffsetsRule& rule) {
@@ -63,6 +107,7 @@ Ragged place_on_gpu(const Call& call, const OffsetsRule& rule) {
 
 Ragged place_sequences(const Call& call, const OffsetsRule& rule) {
   if (rule.device.is_cuda()) return place_on_gpu(call, rule);
+  if (std::optional<Ragged> ragged = try_plain_list(rule)) return *std::move(ragged);
   return std::visit([&](const auto& formula) { return place_on_host(call.name, formula, rule); },
                     rule.formula);
 }
