@@ -17,7 +17,7 @@ CUOBJDUMP := build/tools/cuobjdump/nvidia/cu13/bin/cuobjdump
 .PHONY: demo tools build test configure-sanitize sanitize check-kernels python python-test lint bench \
   compare compare-attention compare-backward compare-variants compare-linear compare-encoder \
   compare-onnx compare-int8 compare-generate compare-serve compare-cuda offline-deps gpu-check minilm clean check-races shared package \
-  check-install check-packages test-clang test-newest test-aarch64
+  compare-torch compare-arrow wheel check-spark check-install check-packages test-clang test-newest test-aarch64
 
 demo:
 	@scripts/install-packages library
@@ -132,6 +132,32 @@ python: .venv/.installed
 python-test: build python
 	.venv/bin/pytest
 
+# Not in requirements-dev.txt, since it is large and CI does not need it.
+.venv/.pyspark: .venv/.installed
+	.venv/bin/pip install --quiet pyspark
+	touch $@
+
+check-spark: python .venv/.pyspark
+	@scripts/install-packages java
+	PYTHONPATH=$(CURDIR)/examples .venv/bin/python tests/cluster/check_spark.py
+
+WHEEL_TOOLS := $(CURDIR)/build/tools/wheel/bin
+$(WHEEL_TOOLS)/auditwheel:
+	@scripts/install-packages python
+	$(PYTHON) -m venv build/tools/wheel
+	$(WHEEL_TOOLS)/pip install --quiet auditwheel patchelf scikit-build-core 'nanobind>=3.1,<4'
+
+# auditwheel gives it the oldest tag that this system's glibc and libstdc++ allow.
+wheel: $(WHEEL_TOOLS)/auditwheel
+	@scripts/install-packages library python
+	rm -rf build/unaudited build/dist
+	CXX=$${CXX:-c++} $(WHEEL_TOOLS)/pip wheel --quiet --no-deps --no-build-isolation \
+	  --wheel-dir build/unaudited -Cbuild-dir=build/wheel -Ccmake.define.JAGGED_CUDA=$(JAGGED_CUDA) \
+	  -Ccmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache \
+	  -Ccmake.define.CMAKE_CUDA_COMPILER_LAUNCHER=ccache .
+	PATH="$(WHEEL_TOOLS):$$PATH" auditwheel repair --wheel-dir build/dist build/unaudited/*.whl
+	PYTHON=$(WHEEL_TOOLS)/python tests/package/check-wheel build/dist/*.whl
+
 lint: build python configure-sanitize
 	@scripts/install-packages lint
 	cmake --preset demo --log-level=WARNING -DJAGGED_QUICK_DEMO=$(JAGGED_QUICK_DEMO)
@@ -143,7 +169,8 @@ bench: build
 # One after the other, even under -j. Flags are attention's, so with flags only that runs.
 compare:
 	$(MAKE) -j1 compare-attention $(if $(ARGS),,compare-backward compare-variants \
-	  compare-linear compare-encoder compare-onnx compare-int8 compare-generate compare-serve)
+	  compare-linear compare-encoder compare-onnx compare-int8 compare-generate compare-serve \
+	  compare-torch compare-arrow)
 
 compare-attention: build python
 	.venv/bin/python bench/compare/compare.py --chart build/speed.svg $(ARGS)
@@ -156,6 +183,12 @@ compare-variants: python
 
 compare-linear: python
 	.venv/bin/python bench/compare/compare_linear.py $(ARGS)
+
+compare-torch: python
+	.venv/bin/python bench/compare/compare_torch.py $(ARGS)
+
+compare-arrow: python
+	.venv/bin/python bench/compare/compare_arrow.py $(ARGS)
 
 compare-encoder: build python
 	.venv/bin/python bench/compare/compare_encoder.py $(ARGS)

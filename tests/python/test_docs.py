@@ -103,15 +103,19 @@ def test_the_table_has_every_operation():
     assert declared <= set(re.findall(r"`(\w+)`", TABLE))
 
 
+def python_blocks(page):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    # test_cuda.py and `make check-spark` run the others.
+    return [block for block in blocks if "torch.cuda" not in block and "pyspark" not in block]
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+    "page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name
 )
 def test_python_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        # test_cuda.py runs those.
-        if "torch.cuda" not in block:
-            exec(block, {})
+    for block in python_blocks(page):
+        exec(block, {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,27 +1,15 @@
 #pragma once
 
-#include <sys/mman.h>
-
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
+// Memory for a batch's lengths and offsets on the host. For a million sequences, fresh pages cost
+// more than filling them, so a few large lists are kept for the next batch.
 namespace jagged {
 
-// Zeros, to be filled with a batch's lengths or offsets.
-inline std::vector<int64_t> host_list(size_t size) {
-  constexpr size_t kHugePage = size_t{2} << 20;
-  std::vector<int64_t> list;
-  list.reserve(size);
-  void* first = list.data();
-  size_t bytes = size * sizeof(int64_t);
-  // For a million sequences, faults on small pages would take longer than all the rest.
-  if (std::align(kHugePage, kHugePage, first, bytes) != nullptr) {
-    madvise(first, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  }
-  list.resize(size);
-  return list;
-}
+// Its entries hold anything.
+std::vector<int64_t> host_list(size_t size);
+void recycle_host_list(std::vector<int64_t> list) noexcept;
 
 }  // namespace jagged

@@ -16,8 +16,19 @@ Tensor view_of_list(const std::vector<int64_t>& list, const Ragged& owner) {
   return Tensor::borrow(list, {list.size()}, {.deleter = [owner] {}});
 }
 
+struct RecycledLengths : HostLengths {
+  ~RecycledLengths() {
+    recycle_host_list(std::move(values));
+    recycle_host_list(std::move(packed_offsets));
+  }
+};
+
+struct RecycledImpl : Ragged::Impl {
+  ~RecycledImpl() { recycle_host_list(std::move(offsets_with_holes)); }
+};
+
 Ragged from_host(std::shared_ptr<const HostLengths> lengths, std::vector<int64_t> offsets) {
-  auto impl = std::make_shared<Ragged::Impl>();
+  std::shared_ptr<Ragged::Impl> impl = std::make_shared<RecycledImpl>();
   impl->lengths = std::move(lengths);
   impl->offsets_with_holes = std::move(offsets);
   return Access::wrap<Ragged>(std::move(impl));
@@ -32,17 +43,19 @@ Tracer* tracer_behind(const Ragged& ragged) {
 }  // namespace
 
 Ragged make_ragged(std::vector<int64_t> lengths) {
-  auto shared = std::make_shared<HostLengths>();
+  auto shared = std::make_shared<RecycledLengths>();
   shared->packed_offsets = host_list(lengths.size() + 1);
   int64_t total = 0;
   int64_t min = lengths.empty() ? 0 : lengths[0];
   int64_t max = min;
   // Not std::minmax, whose branches real lengths mispredict.
   for (auto offset = shared->packed_offsets.begin(); const int64_t length : lengths) {
-    *++offset = total += length;
+    *offset++ = total;
+    total += length;
     min = std::min(min, length);
     max = std::max(max, length);
   }
+  shared->packed_offsets.back() = total;
   shared->min = min;
   shared->max = max;
   shared->values = std::move(lengths);
@@ -51,8 +64,9 @@ Ragged make_ragged(std::vector<int64_t> lengths) {
 
 Ragged with_offsets(const Ragged& ragged, std::vector<int64_t> offsets) {
   const auto& lengths = Access::impl(ragged).lengths;
-  if (offsets == lengths->packed_offsets) return ragged.packed();
-  return from_host(lengths, std::move(offsets));
+  if (offsets != lengths->packed_offsets) return from_host(lengths, std::move(offsets));
+  recycle_host_list(std::move(offsets));
+  return ragged.packed();
 }
 
 CacheStep* cache_step_of(const Ragged& lengths) { return Access::impl(lengths).cache_step.get(); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 // The structs of Arrow's C Data and C Stream interfaces. The specification asks for these guards,
@@ -56,6 +57,14 @@ struct ArrowArrayStream {
 }
 
 namespace jagged::detail::arrow {
+
+// Arrow only recommends that buffers be aligned.
+template <class T>
+T load(const void* buffer, int64_t index) {
+  T value;
+  std::memcpy(&value, static_cast<const char*>(buffer) + index * sizeof(T), sizeof(T));
+  return value;
+}
 
 // One of the three structs, which this releases unless it has been moved out.
 template <class Struct>

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -112,7 +113,7 @@ class ColumnReader {
   }
 
   // Names a slot of the level that is being read: "row 7", or "row 7 at [0, 2]".
-  std::string describe(int64_t position) const {
+  [[gnu::noinline]] std::string describe(int64_t position) const {
     std::string path;
     const auto enter = [&](int64_t index) {
       path.insert(0, std::to_string(index) + (path.empty() ? "]" : ", "));
@@ -138,6 +139,12 @@ class ColumnReader {
 
   void allow_null_value(int64_t position) const {
     if (!fill_) refuse(kFromArrow, describe(position), " is null; set fill_value to replace it");
+  }
+
+  [[noreturn, gnu::noinline]] void refuse_span(int64_t position, Span span,
+                                               const ArrowArray& child) const {
+    refuse(kFromArrow, "the array is malformed: ", describe(position), " has offset ", span.offset,
+           " and length ", span.length, " in a child of length ", child.length);
   }
 
   void read_ragged(const Level& level) {
@@ -211,8 +218,7 @@ class ColumnReader {
       for (int64_t i = 0; i < part.count; ++i) {
         const auto [offset, length] = span_at(part.array->buffers, part.begin + i);
         if (offset < 0 || length < 0 || length > child.length - offset) {
-          refuse(kFromArrow, "the array is malformed: ", describe(position + i), " has offset ",
-                 offset, " and length ", length, " in a child of length ", child.length);
+          refuse_span(position + i, {offset, length}, child);
         }
         first[position + i] = static_cast<Length>(length);
         if (offset != adjacent.offset + adjacent.length) {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
-#include <cstring>
 #include <numeric>
 #include <optional>
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "jagged/detail/arrow/abi.h"
@@ -19,19 +19,12 @@
 namespace jagged::detail::arrow {
 
 template <class... Parts>
-[[noreturn, gnu::cold]] void refuse(std::string_view operation, const Parts&... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(std::string_view operation,
+                                                   const Parts&... parts) {
   std::ostringstream message;
   message << operation << ": ";
   (message << ... << parts);
   throw InvalidArgument(message.str());
-}
-
-// Arrow only recommends that buffers be aligned.
-template <class T>
-T load(const void* buffer, int64_t index) {
-  T value;
-  std::memcpy(&value, static_cast<const char*>(buffer) + index * sizeof(T), sizeof(T));
-  return value;
 }
 
 enum class Layout : uint8_t { list, large_list, list_view, large_list_view, fixed_size, structure };

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -128,7 +129,8 @@ class ColumnWriter {
   // difference is left for it to cast.
   void follow(const ArrowSchema& requested) {
     const ColumnType wanted = read_type(kToArrow, requested, std::nullopt);
-    if (wanted.tensor_shape) fold_into_tensor(wanted);
+    if (wanted.tensor_shape) take_tensor_shape(wanted);
+    if (!wanted.levels.empty()) fold_last_levels(wanted.levels.size() - 1, wanted.levels.back());
     if (wanted.levels.size() != type_.levels.size()) {
       refuse(kToArrow, "the requested type has ", wanted.levels.size(),
              " levels of lists, but the tensor has ", type_.levels.size());
@@ -194,7 +196,7 @@ class ColumnWriter {
     }
   }
 
-  void fold_into_tensor(const ColumnType& wanted) {
+  void take_tensor_shape(const ColumnType& wanted) {
     const std::vector<int64_t>& shape = *wanted.tensor_shape;
     const int64_t rank = std::ssize(shape);
     if (rank >= values_.dim() || !std::ranges::is_sorted(wanted.permutation) ||
@@ -203,9 +205,20 @@ class ColumnWriter {
       refuse(kToArrow, "the requested fixed_shape_tensor must have the tensor's last sizes as its ",
              "shape, and no permutation");
     }
+    type_.tensor_shape = shape;
     type_.levels.erase(type_.levels.end() - rank, type_.levels.end());
     type_.levels.push_back(wanted.levels.back());
-    type_.tensor_shape = shape;
+  }
+
+  // For a fixed_shape_tensor, pyarrow asks for its storage: one list of all its elements.
+  void fold_last_levels(size_t first, const Level& wanted) {
+    if (wanted.layout != Layout::fixed_size || first < raggeds_.size()) return;
+    if (first + 1 >= type_.levels.size()) return;
+    int64_t size = 1;
+    for (size_t i = first; i < type_.levels.size(); ++i) size *= type_.levels[i].size;
+    if (size != wanted.size) return;
+    type_.levels.resize(first);
+    type_.levels.push_back(wanted);
   }
 
   static std::string list_format(const Level& level) {

@@ -82,7 +82,7 @@ bool fits(Number number) {
 using Convert = int64_t (*)(const Run& run, void* out);
 
 template <class Stored, class Target>
-int64_t convert(const Run& run, void* out) {
+[[gnu::flatten]] int64_t convert(const Run& run, void* out) {
   using Written = std::conditional_t<std::is_integral_v<Target>, Target, float>;
   const auto [array, begin, count] = run;
   const void* buffer = array->buffers[1];

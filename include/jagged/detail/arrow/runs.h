@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <vector>
@@ -34,23 +33,26 @@ inline void append(Runs& runs, const ArrowArray& array, int64_t first, int64_t c
 }
 
 inline bool bit_at(const void* bitmap, int64_t index) {
-  return (static_cast<const uint8_t*>(bitmap)[index / 8] >> index % 8 & 1) != 0;
+  return (static_cast<const uint8_t*>(bitmap)[index >> 3] >> (index & 7) & 1) != 0;
 }
 
 // The first index from `begin` whose bit is `wanted`, or else `end`.
-inline int64_t find_bit(const void* bitmap, uint64_t begin, uint64_t end, bool wanted) {
-  const unsigned flip = wanted ? 0 : 0xff;
-  for (uint64_t at = begin; at < end; at = (at | 7) + 1) {
-    const unsigned rest = (static_cast<const uint8_t*>(bitmap)[at / 8] ^ flip) >> at % 8;
-    if (rest != 0) return static_cast<int64_t>(std::min(at + std::countr_zero(rest), end));
+inline int64_t find_bit(const void* bitmap, int64_t begin, int64_t end, bool wanted) {
+  const uint64_t flip = wanted ? 0 : ~uint64_t{0};
+  int64_t at = begin;
+  for (; (at | 63) < end; at = (at | 63) + 1) {
+    const uint64_t rest = (load<uint64_t>(bitmap, at >> 6) ^ flip) >> (at & 63);
+    if (rest != 0) return at + std::countr_zero(rest);
   }
-  return static_cast<int64_t>(end);
+  // The bitmap may end before this word does.
+  while (at < end && bit_at(bitmap, at) != wanted) ++at;
+  return at;
 }
 
 // Calls visit(part, position) for each part of the runs that is all valid or all null. `position`
-// counts the slots before it.
+// counts the slots before it. It is flattened because Python modules are optimised for size.
 template <class Visit>
-void split_at_nulls(const Runs& runs, const Visit& visit) {
+[[gnu::flatten]] void split_at_nulls(const Runs& runs, const Visit& visit) {
   int64_t position = 0;
   for (const Run& run : runs) {
     // A null_count of -1 means that nobody has counted.

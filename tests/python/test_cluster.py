@@ -1,0 +1,50 @@
+"""examples/embed_parquet.py, in one process and on a Ray cluster."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import onnx
+import pyarrow as pa
+
+import corpus
+import embed_parquet
+
+
+def test_an_onnx_model_maps_a_record_batch(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        lookup (int64[batch, length] input_ids) => (float[batch, length, 2] hidden)
+        <float[3, 2] table = {0, 1, 2, 3, 4, 9}> { hidden = Gather(table, input_ids) }""")
+    onnx.save(model, tmp_path / "model.onnx")
+    ids = pa.array([[0, 2], [1]], pa.list_(pa.int32()))
+    embed = embed_parquet.Embed(str(tmp_path / "model.onnx"))
+    embedded = embed(pa.record_batch({"input_ids": ids, "url": ["a", "b"]}))
+    assert embedded.to_pydict() == {"url": ["a", "b"], "embedding": [[2, 5], [2, 3]]}
+    assert embedded["embedding"].type == pa.list_(pa.float32(), 2)
+
+
+def test_every_row_arrives_once_with_the_same_bits_though_a_worker_is_killed(tmp_path):
+    corpus.write(tmp_path)
+    # Without this file in its home, Ray asks the clouds' metadata servers where it runs, even with
+    # its usage stats off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    folders = [Path(module.__file__).parent for module in (corpus, embed_parquet)]
+    # The paths of Ray's sockets would be too long under tmp_path.
+    with tempfile.TemporaryDirectory() as sockets:
+        environment = os.environ | {
+            "HOME": str(tmp_path),
+            "RAY_TMPDIR": sockets,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            # On Linux too, this makes every process take 127.0.0.1 as its address.
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "PYTHONPATH": os.pathsep.join([*map(str, folders), os.environ.get("PYTHONPATH", "")]),
+        }
+        command = [sys.executable, folders[0] / "ray_job.py"]
+        subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=600)
+
+    corpus.check(tmp_path)
+    assert len(list(tmp_path.glob("*.killed"))) == 1
+    assert len({path.stem.split("-")[0] for path in tmp_path.glob("*.worked")}) == 2
