@@ -40,7 +40,9 @@ def main(arguments: list[str] | None = None) -> None:
     # Not at the top, so that Spark's workers can import Embed without Ray.
     import ray.data
 
-    embedded = ray.data.read_parquet(options.source).map_batches(
+    # A block is one task. Ray sizes blocks by their bytes, which would leave most actors idle.
+    rows = ray.data.read_parquet(options.source)
+    embedded = rows.repartition(target_num_rows_per_block=4 * options.batch_size).map_batches(
         Embed,
         fn_constructor_args=[options.model],
         batch_format="pyarrow",
@@ -49,7 +51,9 @@ def main(arguments: list[str] | None = None) -> None:
         num_cpus=options.cpus,
     )
     # By default Ray appends, and a second run would give every row twice.
-    embedded.write_parquet(options.destination, mode=ray.data.SaveMode.ERROR)
+    embedded.write_parquet(
+        options.destination, mode=ray.data.SaveMode.ERROR, min_rows_per_file=100_000
+    )
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ test_cluster.py starts it in the corpus's folder, with the environment that keep
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import ray
@@ -23,6 +24,9 @@ class DyingEmbed(embed_parquet.Embed):
     def __call__(self, batch):
         worker = f"{ray.get_runtime_context().get_node_id()}-{os.getpid()}"
         (FOLDER / f"{worker}.worked").touch()
+        # Or the first actor could finish these tiny tasks before the other has any.
+        while len(list(FOLDER.glob("*.worked"))) < 2:
+            time.sleep(0.05)
         if MIDDLE_ROW in batch["id"].to_pylist() and not any(FOLDER.glob("*.killed")):
             (FOLDER / f"{worker}.killed").touch()
             os.kill(os.getpid(), signal.SIGKILL)
@@ -36,10 +40,9 @@ def main():
         for _ in range(2):
             cluster.add_node(num_cpus=3, node_ip_address="127.0.0.1", include_dashboard=False)
         ray.init(address=cluster.address)
-        ray.data.DataContext.get_current().wait_for_min_actors_s = 120
         embed_parquet.Embed = DyingEmbed
         paths = [str(FOLDER / name) for name in ("encoder.safetensors", "texts", "embedded")]
-        # A file takes several batches, so the killed task has finished some of its rows.
+        # A task has several batches, so the killed task has finished some of its rows.
         embed_parquet.main([*paths, "--actors=2", "--cpus=2", "--batch-size=37"])
     finally:
         ray.shutdown()
