@@ -38,9 +38,12 @@ def test_every_row_arrives_once_with_the_same_bits_though_a_worker_is_killed(tmp
             "HOME": str(tmp_path),
             "RAY_TMPDIR": sockets,
             "RAY_USAGE_STATS_ENABLED": "0",
+            # Or it would report that they are off.
+            "RAY_USAGE_STATS_REPORT_URL": "",
             # On Linux too, this makes every process take 127.0.0.1 as its address.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            # Idle workers would only cost time.
+            # Starting workers is most of this test's time.
+            "RAY_DATA_PARQUET_FOOTER_NUM_ACTORS": "1",
             "RAY_prestart_worker_first_driver": "0",
             "RAY_enable_worker_prestart": "0",
             "PYTHONPATH": os.pathsep.join([*map(str, folders), os.environ.get("PYTHONPATH", "")]),
