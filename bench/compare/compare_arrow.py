@@ -10,7 +10,6 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import awkward as ak
 import numpy as np
@@ -21,10 +20,10 @@ import jagged
 
 TARGET_MS = 5
 # Takes a column in, and gives a function that reads its lengths back, outside the timing.
-Importer = Callable[[Any], Callable[[], Any]]
+Importer = Callable[[pa.Array], Callable[[], object]]
 
 
-def columns(rows: int) -> Iterator[tuple[str, Any]]:
+def columns(rows: int) -> Iterator[tuple[str, pa.Array]]:
     random = np.random.default_rng(0)
     lengths = random.integers(0, 17, rows + 1)
     offsets = np.concatenate([[0], lengths.cumsum()])
@@ -38,24 +37,24 @@ def columns(rows: int) -> Iterator[tuple[str, Any]]:
     yield "list view", pa.ListViewArray.from_arrays(offsets[:rows], lengths[:rows], values)
 
 
-def with_jagged(column: Any) -> Callable[[], Any]:  # noqa: ANN401
+def with_jagged(column: pa.Array) -> Callable[[], object]:
     x = jagged.from_arrow(column, null_lists_as_empty=True)
     assert isinstance(x, jagged.JaggedTensor)
     return x.lengths
 
 
-def with_awkward(column: Any) -> Callable[[], Any]:  # noqa: ANN401
+def with_awkward(column: pa.Array) -> Callable[[], object]:
     x = ak.from_arrow(column)
     return lambda: ak.fill_none(ak.num(x), 0)
 
 
-def with_awkward_checked(column: Any) -> Callable[[], Any]:  # noqa: ANN401
+def with_awkward_checked(column: pa.Array) -> Callable[[], object]:
     x = ak.from_arrow(column)
     ak.validity_error(x, exception=True)
     return lambda: ak.fill_none(ak.num(x), 0)
 
 
-def with_torch(column: Any) -> Callable[[], Any]:  # noqa: ANN401
+def with_torch(column: pa.Array) -> Callable[[], object]:
     column.validate(full=True)
     offsets = torch.from_numpy(column.offsets.to_numpy()).long()
     shortest, longest = (int(length) for length in offsets.diff().aminmax())
@@ -74,7 +73,7 @@ IMPORTERS: dict[str, Importer] = {
 }
 
 
-def milliseconds(name: str, column: Any, calls: int) -> float:  # noqa: ANN401
+def milliseconds(name: str, column: pa.Array, calls: int) -> float:
     """The median of one call, with the freeing of its result."""
     expected = column.value_lengths().fill_null(0).to_numpy()
     if not np.array_equal(np.asarray(IMPORTERS[name](column)()), expected):

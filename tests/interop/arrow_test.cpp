@@ -203,6 +203,8 @@ TEST(ArrowIn, MalformedOffsetsAreNamedByRow) {
   EXPECT_INVALID(list_column({-1, 2}).read(), "row 0 has offset -1");
   EXPECT_INVALID(list_column({0, 2, 7}).read(), "row 1 has offset 2 and length 5 in a child of");
   EXPECT_INVALID(view_column({0, 1}, {1, INT64_MAX}).read(), "row 1 has offset 1");
+  EXPECT_INVALID(view_column({2, 4}, {2, 3}).read(), "row 1 has offset 4 and length 3");
+  EXPECT_INVALID(view_column({-1, 1}, {2, 3}).read(), "row 0 has offset -1");
   ForeignColumn wrapping("+L", 2, {{}, buffer_of(Ints{0, INT64_MAX, INT64_MIN})}, float_column(6));
   EXPECT_INVALID(wrapping.read(), "row 0 has offset 0");
 }

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import compare_arrow
 import jagged
 from jagged import DType
 
@@ -102,7 +103,8 @@ def random_column(rng, levels, rows):
         if levels[0] in (pa.ListArray, pa.LargeListArray):
             column = levels[0].from_arrays(offsets, child, mask=mask)
         else:
-            starts = [rng.randint(0, len(child) - size) for size in sizes]
+            anywhere = [rng.randint(0, len(child) - size) for size in sizes]
+            starts = rng.choice([anywhere, offsets[:-1]])
             column = levels[0].from_arrays(starts, sizes, child, mask=mask)
     return column.slice(skipped, rows)
 
@@ -379,3 +381,10 @@ def test_parquet_keeps_every_bit(tmp_path):
         for name, x in tensors.items():
             back = jagged.from_arrow(table[name])
             assert (type(back), back.shape, lists(back)) == (type(x), x.shape, lists(x))
+
+
+def test_the_benchmarks_contestants_agree_with_pyarrow(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["compare_arrow", "--rows=100", "--calls=1"])
+    monkeypatch.setattr("torch.set_num_threads", lambda threads: None)
+    compare_arrow.main()
+    assert capsys.readouterr().out.count("\n| l") == 5

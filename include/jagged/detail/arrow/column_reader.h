@@ -161,12 +161,12 @@ class ColumnReader {
         return Span{i * size, size};
       });
     }
+    if (std::optional<Ragged> ragged = take_lists<Offset>(level)) return *std::move(ragged);
     if (level.is_view()) {
       return walk_lists<Offset>([](const void** buffers, int64_t i) {
         return Span{load<Offset>(buffers[1], i), load<Offset>(buffers[2], i)};
       });
     }
-    if (std::optional<Ragged> ragged = take_offsets<Offset>()) return *std::move(ragged);
     return walk_lists<Offset>([](const void** buffers, int64_t i) {
       const int64_t offset = load<Offset>(buffers[1], i);
       // Unsigned, since malformed offsets may overflow.
@@ -175,31 +175,52 @@ class ColumnReader {
     });
   }
 
-  // The usual column needs no walk: one run of lists, with nothing behind its nulls.
+  // The usual column needs no walk: one run of lists that lie end to end, with nothing behind its
+  // nulls. A fault is left for the walk, which names its row.
   template <class Offset>
-  std::optional<Ragged> take_offsets() {
+  std::optional<Ragged> take_lists(const Level& level) {
     if (runs_.size() != 1 || runs_[0].array == nullptr) return std::nullopt;
     const Run run = runs_[0];
-    if (!is_aligned(run.array->buffers[1], sizeof(Offset))) return std::nullopt;
+    const void* size_buffer = level.is_view() ? run.array->buffers[2] : nullptr;
+    for (const void* buffer : {run.array->buffers[1], size_buffer}) {
+      if (!is_aligned(buffer, sizeof(Offset))) return std::nullopt;
+    }
     const auto* offsets = static_cast<const Offset*>(run.array->buffers[1]);
-    const ArrowArray& child = *run.array->children[0];
-    bool needs_walk = offsets[run.end()] > child.length;
+    const auto* sizes = static_cast<const Offset*>(size_buffer);
+    bool hides_values = false;
     split_at_nulls(runs_, [&](const Run& part, int64_t position) {
       if (part.array != nullptr) return;
       allow_null_list(position);
-      needs_walk |= offsets[part.begin] != offsets[part.end()];
+      hides_values |= offsets[part.begin] != offsets[part.end() - (sizes != nullptr ? 1 : 0)];
+      hides_values |= sizes != nullptr && sizes[part.end() - 1] != 0;
     });
-    if (needs_walk) return std::nullopt;
+    if (hides_values || (sizes != nullptr && has_gaps(offsets, sizes, run))) return std::nullopt;
+
+    Ragged ragged;
     try {
-      const Ragged ragged =
-          Ragged::from_offsets(Tensor::borrow(offsets + run.begin, {run.count + 1}));
-      runs_.clear();
-      append(runs_, child, offsets[run.begin], ragged.num_tokens().value());
-      return ragged.packed();
+      ragged = sizes != nullptr
+                   ? Ragged::from_lengths(Tensor::borrow(sizes + run.begin, {run.count}))
+                   : Ragged::from_offsets(Tensor::borrow(offsets + run.begin, {run.count + 1}));
     } catch (const InvalidArgument&) {
-      // The walk finds the same fault, and names its row.
       return std::nullopt;
     }
+    const ArrowArray& child = *run.array->children[0];
+    const int64_t first = offsets[run.begin];
+    const int64_t count = ragged.num_tokens().value();
+    if (first < 0 || count > child.length - first) return std::nullopt;
+    runs_.clear();
+    append(runs_, child, first, count);
+    return ragged.packed();
+  }
+
+  // Whether a view starts anywhere but at the end of the one before.
+  template <class Offset>
+  static bool has_gaps(const Offset* offsets, const Offset* sizes, Run run) {
+    uint64_t gaps = 0;
+    for (int64_t i = run.begin + 1, end = run.end(); i < end; ++i) {
+      gaps |= static_cast<uint64_t>(offsets[i]) - offsets[i - 1] - sizes[i - 1];
+    }
+    return gaps != 0;
   }
 
   template <class Length, class SpanAt>
