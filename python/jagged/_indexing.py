@@ -2,6 +2,7 @@
 
 import builtins
 import operator
+from collections.abc import Sequence
 from typing import Any, cast
 
 from jagged import _core
@@ -21,13 +22,19 @@ def _is_mask(entry: object) -> bool:
     return isinstance(entry, Tensor | JaggedTensor) and entry.dtype == DType.boolean
 
 
+def _from_list(entries: Sequence[Any]) -> Tensor:
+    kinds = {type(entry).__name__ for entry in entries}
+    # _integers refuses a bool among ints, and keeps a trace's sizes.
+    is_plain = kinds != {"bool"} and kinds.isdisjoint({"list", "tuple"})
+    return _core._integers(entries) if is_plain else tensor(entries)
+
+
 def _as_entry(given: Any) -> Any:  # noqa: ANN401
     """An int, a slice, None, an Ellipsis, or a tensor of i64 or bool."""
     if given is None or given is ... or type(given) in (slice, SymInt):
         return given
     if isinstance(given, list | tuple | range):
-        is_symbolic = any(type(entry) is SymInt for entry in given)
-        given = _core._integers(given) if is_symbolic or not given else tensor(given)
+        given = _from_list(given)
     elif is_foreign_array(given):
         given = Tensor(given) if DType.boolean == given.dtype else _core._integers(given)
     if isinstance(given, Tensor | JaggedTensor):
@@ -64,7 +71,8 @@ def _without_ellipsis(x: _Indexed, entries: list[Any]) -> list[Any]:
 def _bound(number: Any) -> Any:  # noqa: ANN401
     if number is None or type(number) is SymInt:
         return number
-    if isinstance(number, bool) or not hasattr(number, "__index__"):
+    is_number = not isinstance(number, bool) and getattr(number, "shape", ()) == ()
+    if not is_number or not hasattr(number, "__index__"):
         raise TypeError(f"a slice takes integers, not {number!r}")
     return max(-(2**62), min(operator.index(number), 2**62))
 
@@ -152,6 +160,11 @@ def _take_from_batch(x: _Indexed, lists: dict[int, Any]) -> _Indexed:
 
 
 def _apply(x: _Indexed, entries: list[Any]) -> _Indexed:
+    first, *rest = entries or [...]
+    is_list = isinstance(first, Tensor) and first.dim() == 1
+    if is_list and rest and not any(isinstance(entry, Tensor | JaggedTensor) for entry in rest):
+        # Sequences that it leaves out need not have the tokens that the rest asks for.
+        return _apply(_apply(x, [first]), [slice(None), *rest])
     lists: dict[int, Any] = {}
     dim = 0
     for entry in _without_ellipsis(x, entries):

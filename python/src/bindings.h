@@ -36,6 +36,7 @@ void bind_pickling();
 void bind_safetensors(nb::module_& module);
 void bind_tracing(nb::module_& module);
 void bind_model_files(nb::module_& module);
+void bind_arrow(nb::module_& module);
 // These two work on what the others have bound.
 void add_methods(nb::module_& module);
 void explain_wrong_calls(nb::module_& module);

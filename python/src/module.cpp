@@ -33,6 +33,7 @@ NB_MODULE(_core, module) {
   bind_safetensors(module);
   bind_tracing(module);
   bind_model_files(module);
+  bind_arrow(module);
 
   add_methods(module);
   explain_wrong_calls(module);

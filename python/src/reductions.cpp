@@ -128,11 +128,19 @@ void bind_normalization(nb::module_& m) {
       },
       nb::kw_only(), "dim"_a = int64_t{NormalizeOptions().dim}, "eps"_a = NormalizeOptions().eps,
       "x divided by its L2 norm, or by eps if that is larger.");
-  def_for_all<Dim>(
-      m, "softmax", [](const auto&... a) { return softmax(a...); }, "dim"_a,
+  const auto def_softmax = [&](const char* name, auto function, const char* doc) {
+    def_for_all<Dim, std::optional<DType>>(
+        m, name,
+        [=](const auto& x, Dim dim, std::optional<DType> dtype) {
+          return function(dtype ? to(x, *dtype) : x, dim);
+        },
+        "dim"_a, "dtype"_a = nb::none(), doc);
+  };
+  def_softmax(
+      "softmax", [](const auto&... a) { return softmax(a...); },
       "exp(x) / sum(exp(x)), along a feature dimension or the ragged one.");
-  def_for_all<Dim>(
-      m, "log_softmax", [](const auto&... a) { return log_softmax(a...); }, "dim"_a,
+  def_softmax(
+      "log_softmax", [](const auto&... a) { return log_softmax(a...); },
       "The logarithm of softmax, without its underflow.");
 }
 

@@ -67,6 +67,9 @@ def test_a_dimension_is_an_integer(name):
     for same in (np.int32(1), Axis.ONE):
         assert repr(DIMS[name](same)) == repr(DIMS[name](1))
     for other in [*NO_INTEGERS, torch.tensor(1), np.array(1), jagged.full([], 1, DType.int64)]:
+        if name == "sum" and isinstance(other, np.ndarray) and other.ndim == 1:
+            assert repr(DIMS[name](other)) == repr(DIMS[name]([1]))
+            continue
         with pytest.raises(TypeError):
             DIMS[name](other)
 
@@ -81,11 +84,13 @@ def test_a_size_or_an_index_is_an_integer_or_a_tensor_of_one(name):
 
 
 @pytest.mark.parametrize("name", ["max", "min"])
-@pytest.mark.parametrize("other", [0.5, torch.tensor(1), torch.tensor([1]), DENSE, BATCH])
-def test_a_second_operand_is_sent_to_maximum_or_minimum(name, other):
+def test_a_second_operand_is_compared_or_sent_to_maximum_or_minimum(name):
+    function, binary = getattr(jagged, name), getattr(jagged, f"{name}imum")
     for x in (DENSE, BATCH):
+        for other in (torch.tensor(1), torch.tensor([1]), np.array([1]), -x):
+            assert function(x, other).tolist() == binary(x, other).tolist()
         with pytest.raises(TypeError, match=f"use {name}imum"):
-            getattr(jagged, name)(x, other)
+            function(x, 0.5)
 
 
 def test_an_integer_is_no_dtype():
@@ -136,17 +141,17 @@ def test_other_indices():
     assert len(BATCH[[]]) == 0
     assert len(BATCH[[np.True_, np.False_]]) == 1
     for index, message in (
-        ([True], "the mask has 1 entries, but dimension 0 has 2"),
-        (torch.tensor(False), "one dimension, not 0"),
-        (torch.ones(2, 3, dtype=torch.bool), "masked_select"),
-        (torch.tensor([1.0]), "f32"),
+        ([True], "the mask is"),
+        (torch.tensor(False), "must have a dimension"),
+        (torch.ones(2, 3, dtype=torch.bool), "the mask is"),
+        (torch.tensor([1.0]), "float32"),
         ([2], "2"),
     ):
         with pytest.raises(IndexError, match=message):
             BATCH[index]
-    for index in (True, np.False_, 1.0, (0, 1), slice(0.5), slice(torch.tensor([True]))):
+    for index in (True, np.False_, 1.0, slice(0.5), slice(torch.tensor([True]))):
         with pytest.raises(TypeError):
             BATCH[index]
     for index in ([True, 1], [1, True]):
-        with pytest.raises(jagged.InvalidArgument, match="entry 1"):
+        with pytest.raises(IndexError, match="is True, not a 64-bit integer"):
             BATCH[index]

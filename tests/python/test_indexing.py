@@ -103,7 +103,7 @@ def test_a_nested_tensor_loses_a_level_to_an_integer():
         ((0, [0, 1], [0, 2]), IndexError, "index 2, at position 1, is out of range for 2"),
         ([True, False], IndexError, r"the mask is \(2,\)"),
         ((..., ...), IndexError, "at most one"),
-        ([0.0], IndexError, "must hold integers or bools"),
+        (torch.zeros(1), IndexError, "must hold integers or bools"),
         (1.0, TypeError, "not a float"),
         (True, TypeError, "not a bool"),
     ],

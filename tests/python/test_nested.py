@@ -258,7 +258,7 @@ def test_indexing_and_slicing(depth):
             part = slice(start, stop)
             expected = at_level(lambda entries, part=part: entries[part], lists, dim)
             assert_same(jagged.slice(x, dim, start, stop), expected)
-    for index in (6, [6], [-1]):
+    for index in (6, [6], [-7]):
         with pytest.raises(IndexError, match="out of range"):
             x[index]
 
