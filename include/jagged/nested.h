@@ -39,8 +39,8 @@ NestedTensor nested_from_padded(const Tensor& padded, const std::vector<Ragged>&
                                 const FromPaddedOptions& options = {});
 NestedTensor nested_narrow(const Tensor& padded, const std::vector<Ragged>& levels);
 
-// Selecting and joining. `slice`, `cat` and `flip` take any dimension, and the others any that is
-// not ragged.
+// Selecting and joining. `slice`, `select`, `cat` and `flip` take any dimension, and the others any
+// that is not ragged.
 NestedTensor slice(const NestedTensor& x, Dim dim, const SymInt& start,
                    const std::optional<SymInt>& stop = {}, const SymInt& step = 1);
 NestedTensor select(const NestedTensor& x, Dim dim, const SymInt& index);

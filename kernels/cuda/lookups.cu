@@ -67,8 +67,8 @@ void depthwise_kernel(JAGGED_PARAMETER DepthwiseArgs args) {
     const int64_t channel = i - output * channels;
     float total = args.bias[channel];
     for (int64_t tap = 0; tap < args.taps; ++tap) {
-      const int64_t id = args.ids[output * args.taps + tap];
-      if (!args.is_row(id)) continue;
+      const int64_t id = args.row(output, tap);
+      if (id < 0) continue;
       total = fma(to_number<GpuHalves>(table[id * channels + channel]),
                   args.weights[tap * channels + channel], total);
     }

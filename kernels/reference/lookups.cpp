@@ -39,8 +39,8 @@ void depthwise(const DepthwiseArgs& args, Resources& /*resources*/) {
     for (int64_t channel = 0; channel < channels; ++channel) {
       double total = args.bias[channel];
       for (int64_t tap = 0; tap < args.taps; ++tap) {
-        const int64_t id = args.ids[i * args.taps + tap];
-        if (!args.is_row(id)) continue;
+        const int64_t id = args.row(i, tap);
+        if (id < 0) continue;
         total += load_element<double>(args.table.at(id * channels + channel), dtype) *
                  args.weights[tap * channels + channel];
       }

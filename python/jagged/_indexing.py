@@ -12,6 +12,7 @@ from jagged._tree import is_foreign_array
 
 # A Tensor, a JaggedTensor or a NestedTensor: each step of an index may change which.
 _Indexed = Any
+_Tensors = Tensor | JaggedTensor | NestedTensor
 
 
 def _is_ragged(x: _Indexed, dim: int) -> bool:
@@ -19,7 +20,12 @@ def _is_ragged(x: _Indexed, dim: int) -> bool:
 
 
 def _is_mask(entry: object) -> bool:
-    return isinstance(entry, Tensor | JaggedTensor) and entry.dtype == DType.boolean
+    return isinstance(entry, _Tensors) and entry.dtype == DType.boolean
+
+
+def _is_basic(entry: object) -> bool:
+    """In a trace, a tensor of no dimensions stands for an int."""
+    return not isinstance(entry, _Tensors) or entry.dim() == 0
 
 
 def _from_list(entries: Sequence[Any]) -> Tensor:
@@ -36,13 +42,17 @@ def _as_entry(given: Any) -> Any:  # noqa: ANN401
     if isinstance(given, list | tuple | range):
         given = _from_list(given)
     elif is_foreign_array(given):
+        if str(given.dtype) == "torch.uint8":
+            raise IndexError(
+                "PyTorch reads a uint8 index as a mask; convert it with bool() or long()"
+            )
         given = Tensor(given) if DType.boolean == given.dtype else _core._integers(given)
-    if isinstance(given, Tensor | JaggedTensor):
+    if isinstance(given, _Tensors):
         if given.dtype in (DType.float32, DType.float16, DType.bfloat16):
             raise IndexError(f"an index must hold integers or bools, not {given.dtype.name}")
         if _is_mask(given) and given.dim() == 0:
             raise IndexError("a mask must have a dimension")
-        if given.dim() == 0 and not _core.is_tracing():
+        if isinstance(given, Tensor) and given.dim() == 0 and not _core.is_tracing():
             return int(given)
         return given if _is_mask(given) else given.long()
     if isinstance(given, bool) or not hasattr(given, "__index__"):
@@ -84,6 +94,13 @@ def _sliced(x: _Indexed, dim: int, part: builtins.slice) -> _Indexed:
     if type(step) is int and step < 0:
         mirrored = (None if bound is None else -1 - bound for bound in (start, stop))
         return _sliced(x.flip(dim), dim, slice(*mirrored, -step))
+    if isinstance(x, NestedTensor) and _is_ragged(x, dim) and step > 1:
+        if dim > 1:
+            return NestedTensor(_sliced(x.inner(), dim - 1, part), x.ragged())
+        entries = _sliced(
+            JaggedTensor(_core.arange(x.inner().size(0), device="cpu"), x.ragged()), 1, part
+        )
+        return NestedTensor(cast(Any, x.inner())[entries.values()], entries.ragged())
     if isinstance(x, JaggedTensor) and _is_ragged(x, dim) and step > 1:
         x = _sliced(x, dim, slice(start, stop))
         return x.masked_select(x.position_ids() % step == 0)
@@ -93,9 +110,20 @@ def _sliced(x: _Indexed, dim: int, part: builtins.slice) -> _Indexed:
 
 
 def _selected(x: _Indexed, dim: int, at: Any) -> _Indexed:  # noqa: ANN401
-    if isinstance(x, NestedTensor) and dim == 0:
-        return x[at]
+    if isinstance(at, Tensor):
+        x, at = _take(x, {dim: at[None]}), 0
     return x.select(dim, at)
+
+
+def _masked(x: _Indexed, dim: int, mask: JaggedTensor | NestedTensor) -> _Indexed:
+    if dim != 0 or mask.shape != x.shape[: mask.dim()] or not _is_ragged(mask, -1):
+        raise IndexError(
+            f"a mask of tokens has the batch's dimension and the ragged ones of {x.shape}, and no "
+            f"other, but this is {mask.shape}; for single elements, use masked_fill or where"
+        )
+    if isinstance(mask, NestedTensor):
+        return x.with_innermost(x.innermost().masked_select(mask.innermost()))
+    return x.masked_select(mask)
 
 
 def _from_start(indices: _Indexed, size: object) -> _Indexed:
@@ -125,7 +153,7 @@ def _take_dense(x: Tensor, lists: dict[int, Any]) -> _Indexed:
     if last - first >= len(lists):
         x, first = x.permute([*lists, *(dim for dim in range(x.dim()) if dim not in lists)]), 0
     x = x.flatten(first, first + len(lists) - 1)
-    if isinstance(flat, JaggedTensor):
+    if not isinstance(flat, Tensor):
         if first > 0:
             raise IndexError("a batch of indices takes the first dimensions of a dense tensor")
         rows = _core.embedding(flat, x.unsqueeze(1).flatten(1))
@@ -159,10 +187,14 @@ def _take_from_batch(x: _Indexed, lists: dict[int, Any]) -> _Indexed:
     )
 
 
+def _take(x: _Indexed, lists: dict[int, Any]) -> _Indexed:
+    return _take_dense(x, lists) if isinstance(x, Tensor) else _take_from_batch(x, lists)
+
+
 def _apply(x: _Indexed, entries: list[Any]) -> _Indexed:
     first, *rest = entries or [...]
     is_list = isinstance(first, Tensor) and first.dim() == 1
-    if is_list and rest and not any(isinstance(entry, Tensor | JaggedTensor) for entry in rest):
+    if is_list and rest and all(map(_is_basic, rest)):
         # Sequences that it leaves out need not have the tokens that the rest asks for.
         return _apply(_apply(x, [first]), [slice(None), *rest])
     lists: dict[int, Any] = {}
@@ -172,19 +204,15 @@ def _apply(x: _Indexed, entries: list[Any]) -> _Indexed:
             x, dim = x.unsqueeze(dim), dim + 1
         elif isinstance(entry, slice):
             x, dim = _sliced(x, dim, entry), dim + 1
-        elif not isinstance(entry, Tensor | JaggedTensor):
+        elif _is_basic(entry):
             x = _selected(x, dim, entry)
-        elif isinstance(entry, JaggedTensor) and _is_mask(entry):
-            if dim != 0 or not isinstance(x, JaggedTensor) or x.ragged_dim() != 1:
-                raise IndexError("a mask [B, j] takes the first dimensions of a batch [B, j, ...]")
-            x, dim = x.masked_select(entry), dim + 2
+        elif _is_mask(entry) and not isinstance(entry, Tensor):
+            x, dim = _masked(x, dim, entry), dim + entry.dim()
         else:
             for indices in _where_true(x, dim, cast(Tensor, entry)) if _is_mask(entry) else [entry]:
                 lists[dim] = indices
                 dim += 1
-    if not lists:
-        return x
-    return _take_dense(x, lists) if isinstance(x, Tensor) else _take_from_batch(x, lists)
+    return _take(x, lists) if lists else x
 
 
 def index(x: _Indexed, given: object) -> _Indexed:

@@ -31,28 +31,40 @@ def _levels_in(x: object) -> int:
     return 2 if isinstance(x, JaggedTensor) else int(isinstance(x, Tensor) and x.dim() > 0)
 
 
-def _tokens(operation: str, numbers: object, dtype: "_DTypeLike | None") -> Tensor:
+def _tokens(operation: str, numbers: object, wanted: "_DTypeLike | None") -> Tensor:
+    """A copy in that dtype. An integer dtype must hold every number exactly."""
     import numpy as np  # Not at the top, so that importing jagged does not wait for it.
 
     try:
         array = np.array(numbers)
-    except ValueError as error:
+    except ValueError:
         raise InvalidArgument(
-            f"{operation}: the lists differ in depth, or the tokens in shape: {error}"
+            f"{operation}: the lists differ in depth, or the tokens in shape; "
+            "nested_tensor takes lists of different lengths on several levels"
         ) from None
     if array.dtype.kind not in "biuf":
         raise InvalidArgument(f"{operation}: the lists must end in numbers alone, or arrays alone")
-    if array.dtype.kind == "f":
-        if dtype in (None, DType.float32, DType.float16, DType.bfloat16):
-            return Tensor(array.astype(np.float32))
-        # Not through float32, which would round large integers.
-        if not np.all((array == np.trunc(array)) & (np.abs(array) < 2.0**53)):
+    dtype = None if wanted is None else _core.empty([0], wanted, "cpu").dtype
+    largest = np.abs(array).max(initial=0) if array.dtype == np.float64 else 0
+    # NumPy makes floats of integers that share no integer type.
+    are_ints = largest >= 2.0**63 and all(type(x) is int for x in np.array(numbers, object).flat)
+    if dtype is None and (are_ints or (array.dtype.kind == "u" and array.itemsize > 1)):
+        dtype = DType.int64
+    if dtype is not None and "int" in dtype.name:
+        with np.errstate(invalid="ignore"):
+            exact = array.astype(dtype.name)
+        if largest >= 2.0**53 or not np.array_equal(exact, array):
             raise InvalidArgument(
-                f"{operation}: not all the numbers are integers, as {dtype} is; "
+                f"{operation}: not all the numbers are integers that {dtype.name} holds; "
                 "beside a float, they must also be below 2**53"
             )
-        array = array.astype(np.int64)
-    return _core._integers(array) if array.dtype.kind == "u" else Tensor(array)
+        return Tensor(exact)
+    if dtype == DType.boolean:
+        return Tensor(array.astype(bool))
+    result = Tensor(
+        array.astype(np.float32) if dtype is not None or array.dtype == np.float64 else array
+    )
+    return result if dtype is None else to(result, dtype)
 
 
 def _joined(parts: list[Any]) -> JaggedTensor | NestedTensor:
@@ -66,9 +78,10 @@ def _joined(parts: list[Any]) -> JaggedTensor | NestedTensor:
 
 def tensor(data: object, dtype: "_DTypeLike | None" = None) -> Tensor:
     """Copies a number, an array, or nested lists of one length. Python's floats become float32."""
-    value = as_value(data)
-    result = value.clone() if isinstance(value, Tensor) else _tokens("tensor", data, dtype)
-    return result if dtype is None else to(result, dtype)
+    if not hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__"):
+        return _tokens("tensor", data, dtype)
+    copy = _core.clone(cast(Any, data))
+    return copy if dtype is None else to(copy, dtype)
 
 
 def from_sequences(sequences: Iterable[Any], dtype: "_DTypeLike | None" = None) -> JaggedTensor:
@@ -76,9 +89,8 @@ def from_sequences(sequences: Iterable[Any], dtype: "_DTypeLike | None" = None) 
     entries = list(sequences)
     if entries and all(map(_is_list, entries)):
         tokens = _tokens("from_sequences", [token for entry in entries for token in entry], dtype)
-        result = JaggedTensor(tokens, Ragged.from_lengths([len(entry) for entry in entries]))
-    else:
-        result = _core.from_sequences(entries)
+        return JaggedTensor(tokens, Ragged.from_lengths([len(entry) for entry in entries]))
+    result = _core.from_sequences(entries)
     return result if dtype is None else to(result, dtype)
 
 

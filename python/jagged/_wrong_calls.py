@@ -128,7 +128,8 @@ def _first_mismatch(signature: str, args: Sequence[Any], kwargs: dict[str, Any])
     progress = len(given) + len(kwargs)
     if missing := [x.arg for x in required if x.arg not in given | kwargs]:
         return _Mismatch(progress, f"{missing[0]} is missing")
-    return _Mismatch(progress + 1, f"it cannot take {', '.join(map(_describe, args))}")
+    shown = [f"{name} = {_describe(x)}" for name, x in (given | kwargs).items() if name != "self"]
+    return _Mismatch(progress + 1, f"it cannot take {', '.join(shown)}")
 
 
 def explain(function: Any, values: list[Any], keywords: tuple[str, ...]) -> str:  # noqa: ANN401

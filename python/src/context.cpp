@@ -1,3 +1,4 @@
+#include <jagged/detail/exported_tensor.h>
 #include <jagged/detail/interrupts.h>
 #include <unistd.h>
 
@@ -65,6 +66,9 @@ void bind_current_context(nb::module_& m) {
       "release_memory", [](Where device) { release_memory(or_current(device)); },
       "device"_a = nb::none(), WithoutGil(),
       "Frees the cache of the context that this thread is using.");
+  m.def(
+      "_raise_known_fault", [](const DeviceLike& device) { detail::throw_known_fault(*device); },
+      "device"_a);
   m.def("record_read", &record_read, "x"_a, WithoutGil(),
         "Counts as an operation on the current stream that reads x.");
   m.def("record_write", &record_write, "x"_a, WithoutGil(),

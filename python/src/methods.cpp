@@ -10,7 +10,8 @@ using namespace nb::literals;
 // For x.view(2, 3) as well as x.view((2, 3)).
 nb::tuple with_list_gathered(const nb::tuple& args) {
   const bool is_spread =
-      args.size() > 2 || (args.size() == 2 && PySequence_Check(args[1].ptr()) == 0);
+      args.size() > 2 ||
+      (args.size() == 2 && (PySequence_Check(args[1].ptr()) == 0 || as_integer(args[1])));
   return is_spread ? nb::make_tuple(args[0], nb::handle(args)[nb::slice(size_t{1}, args.size())])
                    : args;
 }

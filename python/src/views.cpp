@@ -1,11 +1,13 @@
 #include "bindings.h"
+#include "nested.h"
 
 namespace jagged::python {
 namespace {
 
-template <class AnyTensor>
-AnyTensor select_any(const AnyTensor& x, Dim dim, const SymInt& index) {
-  return select(x, dim, index);
+Tensor select_any(const Tensor& x, Dim dim, const SymInt& index) { return select(x, dim, index); }
+
+AnyDepth select_any(const NestedTensor& x, Dim dim, const SymInt& index) {
+  return by_depth(select(x, dim, index));
 }
 
 std::variant<Tensor, JaggedTensor> select_any(const JaggedTensor& x, Dim dim, const SymInt& index) {

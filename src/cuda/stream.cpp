@@ -121,6 +121,10 @@ class GpuStream final : public Stream {
     if (const auto found = timeline_.take_fault()) throw_fault(found->operation, found->fault);
   }
 
+  void throw_known_fault() override {
+    if (const auto found = timeline_.faults()->take()) throw_fault(found->operation, found->fault);
+  }
+
   void release_memory() override {
     wait("release_memory");
     free_finished();

@@ -126,7 +126,7 @@ Values run(const Op& op, const Call& call, const Value& out) {
     if (context.stream) {
       for (const Value& result : results) will_write(*context.stream, result);
     }
-    const Uninterruptible whole(op.updates > 0);
+    const Uninterruptible whole(!written.empty());
     op.launch(call, results, context);
   };
   run_on(context, call, std::cref(launch));

@@ -1,5 +1,6 @@
 // Raggeds that live on the GPU alone.
 
+#include "jagged/detail/exported_tensor.h"
 #include "tests/support/attention.h"
 #include "tests/support/backends.h"
 
@@ -97,6 +98,13 @@ TEST_F(CudaLengths, BadOnesAreThrownAtTheNextSynchronisationAndAtEveryLaterUse) 
   EXPECT_INVALID(floats(to_padded({counting({6}), bad}, {.length = 4})),
                  "to_padded: the batch's Ragged");
   EXPECT_EQ(floats(counting({2})), (Floats{1, 2}));
+}
+
+TEST_F(CudaLengths, AFaultIsKnownOnceAnotherLibraryHasWaited) {
+  const Ragged bad = Ragged::from_lengths(tensor<int64_t>({2, -1}));
+  ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  EXPECT_THROW(detail::throw_known_fault(bad.device()), InvalidArgument);
+  EXPECT_NO_THROW(detail::throw_known_fault(bad.device()));
 }
 
 TEST_F(CudaLengths, FaultsNameTheirCause) {

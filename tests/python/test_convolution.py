@@ -39,3 +39,13 @@ def test_a_causal_one_keeps_the_lengths_and_a_short_sequence_becomes_empty():
     weight = torch.tensor([[[10.0, 1.0]]])
     assert (x.conv1d(weight, padding=(1, 0)) - x)[..., 0].tolist() == [[0, 10, 20], [], [0]]
     assert x.conv1d(weight)[..., 0].tolist() == [[12, 24], [], []]
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_memory_does_not_grow_with_the_taps(outputs):
+    def peak(taps):
+        with jagged.Context() as context:
+            jagged.conv1d(torch.ones(1, 4000), torch.ones(outputs, 1, taps), padding="same")
+            return context.counters().peak_bytes_in_use
+
+    assert peak(251) < 1.2 * peak(17)

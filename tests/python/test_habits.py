@@ -61,6 +61,15 @@ def test_batches_come_from_lists_and_lengths_from_any_integers():
     assert X.tolist() == LISTS
     assert jagged.from_sequences(iter([[[1, 2]], []]), np.int32).shape[2] == 2
     assert jagged.tensor(np.float64(0.5)).dtype == DType.float32
+    assert jagged.tensor(np.array([1.5, 0]), torch.bool).tolist() == [True, False]
+    for numbers, dtype in (
+        ([70000], torch.int16),
+        ([-1], np.uint8),
+        ([2**63, -1], None),
+        ([0.5], int),
+    ):
+        with pytest.raises(jagged.InvalidArgument, match="not all the numbers are integers"):
+            jagged.from_sequences([numbers], dtype)
     for name in "int8", "uint8", "int16", "uint16", "uint32", "uint64":
         for lengths in np.array([3, 1], name), torch.tensor([3, 1], dtype=getattr(torch, name)):
             assert jagged.Ragged.from_lengths(lengths).offsets().tolist() == [0, 3, 4]

@@ -39,10 +39,9 @@ def test_slices_are_pythons_on_every_kind_of_dimension():
         assert x[part].tolist() == lists[part]
         assert x[:, part].tolist() == [one[part] for one in lists]
         assert x[0, part].tolist() == lists[0][part]
-        if part.step in (None, -1):
-            groups = nested.tolist()
-            assert nested[:, part].tolist() == [group[part] for group in groups]
-            assert nested[..., part].tolist() == [[one[part] for one in g] for g in groups]
+        groups = nested.tolist()
+        assert nested[:, part].tolist() == [group[part] for group in groups]
+        assert nested[..., part].tolist() == [[one[part] for one in g] for g in groups]
 
 
 @pytest.mark.parametrize(
@@ -90,6 +89,9 @@ def test_a_nested_tensor_loses_a_level_to_an_integer():
     x = jagged.nested_tensor(lists, depth=2)
     assert x[0, 1, -1, 0].item() == 5
     assert x[..., 1].tolist() == [[[2], [4, 6]], [[8]]]
+    assert x[:, -1].tolist() == [lists[0][-1], lists[1][-1]]
+    assert x[:, :, 0].tolist() == [[[1, 2], [3, 4]], [[7, 8]]]
+    assert x[x[..., 0] > 3].tolist() == [[[], [[5, 6]]], [[[7, 8]]]]
     assert x[[1, 0], :1].tolist() == [lists[1], lists[0][:1]]
 
 
@@ -104,10 +106,11 @@ def test_a_nested_tensor_loses_a_level_to_an_integer():
         ([True, False], IndexError, r"the mask is \(2,\)"),
         ((..., ...), IndexError, "at most one"),
         (torch.zeros(1), IndexError, "must hold integers or bools"),
+        (torch.ones(4, dtype=torch.uint8), IndexError, "as a mask"),
+        (holey() > 0, IndexError, "a mask of tokens"),
         (1.0, TypeError, "not a float"),
         (True, TypeError, "not a bool"),
     ],
-    ids=str,
 )
 def test_a_bad_index_says_why(index, error, message):
     with pytest.raises(error, match=message):
@@ -125,3 +128,16 @@ def test_indices_are_traced_once():
             y.tolist() for y in function(*arguments)
         ]
     assert compiled.stats().traces == 1
+
+
+def test_a_tensor_of_one_integer_is_an_int_in_a_trace_too():
+    def function(dense, x, i):
+        return dense[i, :, [0, 1, 2, 0, 1]], x[i], x[:, i], x[[3, 1], -1 - i, i]
+
+    arguments = jagged.Tensor(DENSE), holey(), jagged.tensor(1)
+    compiled = jagged.compile(function)(*arguments)
+    assert [y.tolist() for y in compiled] == [y.tolist() for y in function(*arguments[:2], 1)]
+
+
+def test_a_saved_choice_of_a_token_takes_a_batch_of_none():
+    assert jagged.export_function(lambda x: x[:, -1], holey())(holey()[:0])["y"].shape == (0, 2, 3)

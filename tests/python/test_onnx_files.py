@@ -170,6 +170,7 @@ def test_external_data_must_be_whole_and_inside_the_folder(write, tmp_path):
         ("pads = [3, 0], group = 4", (4, 1, 4)),
         ("pads = [2, 3], strides = [2], dilations = [2], group = 2", (6, 2, 3)),
         ('auto_pad = "SAME_LOWER"', (2, 4, 10)),
+        ('auto_pad = "SAME_UPPER", strides = [3]', (2, 4, 4)),
     ],
 )
 def test_a_convolution_runs_on_the_batch(write, attributes, shape):

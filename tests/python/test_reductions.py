@@ -210,3 +210,13 @@ def test_a_nested_tensor_reduces_a_level_with_features_or_all_levels():
     assert x.float().var().item() == pytest.approx(6)
     with pytest.raises(jagged.InvalidArgument, match="one level"):
         x.sum((1, 2))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("descending", [False, True])
+def test_sort_is_stable(dtype, descending):
+    x, sequences = batch(dtype, (3,))
+    if dtype in FLOATS:
+        sequences[2][::7] = torch.tensor([math.nan, -0.0, 0.0])
+    for found, one in zip(x.argsort(1, descending), sequences, strict=True):
+        assert found.tolist() == one.argsort(dim=0, descending=descending, stable=True).tolist()

@@ -44,6 +44,7 @@ else:
 
 # Each would take many minutes, and so meet the timeout, if it went on.
 LONG_CALLS = [
+    "jagged.conv1d(x[:, :, 0], jagged.ones([64, 1, 1 << 16]), groups=64)",
     "jagged.scaled_dot_product_attention(x, x, x)",
     "jagged.compile(lambda x: jagged.maxsim(x[:, :, 0], x[:, :, 1]))(x)",
 ]

@@ -27,5 +27,9 @@ class ExportedTensor {
 // Calls `body` with that GPU as CUDA's current one, which PyTorch demands before it lends a tensor.
 void with_current_gpu(Device device, const std::function<void()>& body);
 
+// For a library that waits for the GPU in its own way, and so would never hear of bad data. It
+// throws what the current context's kernels have reported by now.
+void throw_known_fault(Device device);
+
 #pragma GCC visibility pop
 }  // namespace jagged::detail

@@ -22,8 +22,8 @@ HWY_INLINE void convolve(const DepthwiseArgs& args, int64_t output, int64_t firs
   Vec totals[kVectors];
   unrolled<kVectors>([&](int v) JAGGED_INLINE { totals[v] = read(args.bias, v); });
   for (int64_t tap = 0; tap < args.taps; ++tap) {
-    const int64_t id = args.ids[output * args.taps + tap];
-    if (!args.is_row(id)) continue;
+    const int64_t id = args.row(output, tap);
+    if (id < 0) continue;
     const T* row = reinterpret_cast<const T*>(args.table.data) + id * channels;
     unrolled<kVectors>([&](int v) JAGGED_INLINE {
       totals[v] = hn::MulAdd(read(row, v), read(args.weights + tap * channels, v), totals[v]);

@@ -52,10 +52,14 @@ PiecePlan::PiecePlan(const Segments& x, Chunking chunking, Resources& resources)
   // Less than this is done sooner than another thread wakes.
   constexpr int64_t kLeastElements = 32 << 10;
   constexpr int64_t kTasksPerThread = 8;
+  // An operation can be interrupted only between its tasks.
+  constexpr int64_t kMostElements = 4 << 20;
   const int threads = resources.threads();
-  if (threads == 1 || positions_ < 2 * kLeastElements / x.width) return;
-  positions_per_task_ = std::max(kLeastElements / std::min(x.width, kMaxColumns),
-                                 positions_ / (threads * kTasksPerThread));
+  const int64_t least = threads == 1 ? kMostElements : kLeastElements;
+  if (positions_ < 2 * least / x.width) return;
+  const int64_t columns = std::min(x.width, kMaxColumns);
+  positions_per_task_ = std::clamp(positions_ / (threads * kTasksPerThread), least / columns,
+                                   kMostElements / columns);
   tasks_ = strips_ * ceil_div(positions_, positions_per_task_);
   workers_ = static_cast<int>(std::min<int64_t>(threads, tasks_));
 }
@@ -66,7 +70,7 @@ void PiecePlan::run_tasks(const Task& task) const {
     const Span positions{first, std::min(first + positions_per_task_, positions_)};
     task(Pieces(x_, chunking_.rows, positions, index % strips_), worker);
   };
-  if (workers_ > 1) return resources_.parallel_for(tasks_, std::cref(run_one));
+  if (tasks_ > strips_ || workers_ > 1) return resources_.parallel_for(tasks_, std::cref(run_one));
   for (int64_t index = 0; index < tasks_; ++index) run_one(index, 0);
 }
 

@@ -13,7 +13,7 @@ class Shortlist {
  public:
   static int64_t room_for(int64_t k) { return 2 * k; }
 
-  // `entries` has room for that many, or for all that will be offered.
+  // `entries` has room for that many. Among equal keys, candidates come in the order of their rows.
   Shortlist(Ranked* entries, int64_t k) : entries_(entries), k_(k) {}
 
   // What a candidate must precede to stand a chance.
@@ -40,6 +40,7 @@ class Shortlist {
     if (size_ == k_) bar_ = entries_[k_ - 1];
   }
   void cut();
+  void radix_sort();
 
   Ranked* entries_;
   int64_t k_;

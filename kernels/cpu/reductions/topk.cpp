@@ -42,7 +42,7 @@ class Selection {
       : args_(args),
         plan_(plan),
         to_number_(convert_run(args.x.dtype, dtype_of<T>)),
-        room_(std::min(args.x.length, Shortlist::room_for(args.k))),
+        room_(Shortlist::room_for(args.k)),
         lists_(plan.resources(), plan.workers() * room_ * kRankedSize),
         partials_(plan.resources(), plan.partials() * args.k * kRankedSize) {}
 

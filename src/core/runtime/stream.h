@@ -37,6 +37,8 @@ class Stream {
   // Waits, and throws the first fault in work that it waited for. Like all waiting, a capture
   // refuses it.
   virtual void synchronize(std::string_view operation) = 0;
+  // Without waiting: throws one that its own kernels have reported by now.
+  virtual void throw_known_fault() = 0;
   virtual void release_memory() = 0;
 
   // What `body` puts on the stream, as a CUDA graph. Launch it inside `run`.

@@ -134,7 +134,9 @@ Workers::Pool& Workers::pool() {
   static std::atomic<Pool*> common = nullptr;
   Pool* found = common;
   while (found == nullptr || found->process != getpid() || found->NumThreads() < threads_ - 1) {
-    auto larger = std::make_unique<Pool>(threads_ - 1);
+    // The earlier ones stay, so it at least doubles.
+    const int before = found != nullptr && found->process == getpid() ? found->NumThreads() : 0;
+    auto larger = std::make_unique<Pool>(std::max(threads_ - 1, 2 * before));
     larger->earlier = found;
     if (common.compare_exchange_strong(found, larger.get())) found = larger.release();
   }

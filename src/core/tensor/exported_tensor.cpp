@@ -50,6 +50,10 @@ ExportedTensor::~ExportedTensor() {
   }
 }
 
+void throw_known_fault(Device device) {
+  if (device.is_cuda()) current_context(device).stream->throw_known_fault();
+}
+
 void with_current_gpu(Device device, const std::function<void()>& body) {
   on_gpu(device.index(), body);
 }

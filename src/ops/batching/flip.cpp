@@ -1,6 +1,7 @@
 #include "jagged/batching.h"
 #include "jagged/copy.h"
 #include "jagged/sequences.h"
+#include "src/core/ragged/ragged_impl.h"
 #include "src/core/tensor/shape.h"
 #include "src/ops/array.h"
 #include "src/ops/reductions/along.h"
@@ -8,10 +9,8 @@
 namespace jagged {
 namespace {
 
-template <class AnyTensor>
-AnyTensor reversed_along(const AnyTensor& x, int64_t dim, Device device) {
-  const SymInt size = x.size(dim);
-  return index_select(x, dim, size - 1 - arange(size, DType::int64, device));
+Tensor backwards(const SymInt& size, Device device) {
+  return size - 1 - arange(size, DType::int64, device);
 }
 
 JaggedTensor reversed_sequences(const JaggedTensor& x) {
@@ -26,15 +25,22 @@ JaggedTensor reversed_sequences(const JaggedTensor& x) {
 
 Tensor flip(const Tensor& x, const DimList& dims) {
   Tensor y = dims.dims.empty() ? clone(x) : x;
-  for (const int64_t dim : wrap_dims("flip", x, dims.dims)) y = reversed_along(y, dim, x.device());
+  for (const int64_t dim : wrap_dims("flip", x, dims.dims))
+    y = index_select(y, dim, backwards(y.size(dim), y.device()));
   return y;
 }
 
 JaggedTensor flip(const JaggedTensor& x, const DimList& dims) {
   JaggedTensor y = dims.dims.empty() ? clone(x) : x;
   for (const int64_t dim : wrap_dims("flip", x, dims.dims)) {
-    y = dim == x.ragged_dim() ? reversed_sequences(y)
-                              : reversed_along(y, dim, dim == 0 ? Device::cpu() : x.device());
+    if (dim == x.ragged_dim()) {
+      y = reversed_sequences(y);
+    } else if (dim == 0) {
+      y = index_select(y, 0, backwards(y.size(0), y.ragged().device()),
+                       {.token_bound = packed_capacity(y)});
+    } else {
+      y = index_select(y, dim, backwards(y.size(dim), y.device()));
+    }
   }
   return y;
 }

@@ -54,27 +54,25 @@ SymInt growth(const Tensor& weight, const Conv1dOptions& options) {
 
 // For outputs at `positions`, [..., 1], of sequences with these lengths and first rows.
 Array windows_of(const Array& positions, const Array& lengths, const Array& first_rows,
-                 const Tensor& weight, const Conv1dOptions& options) {
-  const Tensor taps = arange(weight.size(2), DType::int64, positions.device()) * options.dilation -
-                      options.padding.left;
-  const Array tokens = positions * options.stride + taps;
-  return where((0 <= tokens) & (tokens < lengths), tokens + first_rows, -1);
+                 const Conv1dOptions& options) {
+  const Tensor field = arange(3, DType::int64, positions.device());
+  const Array first = positions * options.stride - options.padding.left;
+  return where(field == 0, first, where(field == 1, 0, lengths)) + first_rows;
 }
 
 // A product for every few taps, so that the rows gathered for it stay a small multiple of the
 // input.
 Array convolve_group(const Tensor& table, const Array& windows, const Tensor& weight,
-                     const std::optional<Tensor>& bias) {
+                     const std::optional<Tensor>& bias, int64_t dilation) {
   constexpr int64_t kTapsAtOnce = 8;
   const int64_t taps = weight.size(2).value();
   // Partial sums must not be rounded to 16 bits.
   const Tensor rows = after_zeros(taps > kTapsAtOnce ? to(table, DType::float32) : table);
-  const Array ids = windows + 1;
   std::optional<Array> total;
   for (int64_t first = 0; first < taps; first += kTapsAtOnce) {
     const Tensor matrix = flatten(transpose(slice(weight, 2, first, first + kTapsAtOnce), 1, 2), 1);
-    const Array part = ids.visit([&](const auto& own) {
-      const auto gathered = embedding(slice(own, -1, first, first + kTapsAtOnce), rows);
+    const Array ids = rows_of_taps(windows, first, std::min(first + kTapsAtOnce, taps), dilation);
+    const Array part = embedding(ids, rows).visit([&](const auto& gathered) {
       return linear(flatten(gathered, -2), matrix, first == 0 ? bias : std::nullopt);
     });
     total = total ? *total + part : part;
@@ -82,27 +80,30 @@ Array convolve_group(const Tensor& table, const Array& windows, const Tensor& we
   return to(total.value(), table.dtype());
 }
 
-// [..., N] for windows [..., K].
+// [..., N] for windows [..., 3].
 Array convolve(Tensor table, const Array& windows, const Tensor& weight,
-               const std::optional<Tensor>& bias, int64_t groups) {
-  if (groups == 1) return convolve_group(table, windows, weight, bias);
+               const std::optional<Tensor>& bias, const Conv1dOptions& options) {
+  const int64_t groups = options.groups;
   const Device device = table.device();
   const SymInt inputs = weight.size(1);
   const SymInt outputs = weight.size(0) / groups;
-  if (inputs == 1) {
+  if (inputs == 1 && (groups > 1 || outputs == 1)) {
     if (outputs != 1) {
       table = index_select(table, 1,
                            floor_divide(arange(weight.size(0), DType::int64, device), outputs));
     }
     return depthwise(
         table, windows, transpose(to(squeeze(weight, 1), DType::float32), 0, 1),
-        bias ? to(*bias, DType::float32) : zeros({weight.size(0)}, DType::float32, device));
+        bias ? to(*bias, DType::float32) : zeros({weight.size(0)}, DType::float32, device),
+        options.dilation);
   }
+  if (groups == 1) return convolve_group(table, windows, weight, bias, options.dilation);
   Values parts;
   for (int64_t group = 0; group < groups; ++group) {
     const auto own = [&](const Tensor& x) { return narrow(x, 0, group * outputs, outputs); };
     parts.push_back(convolve_group(narrow(table, 1, group * inputs, inputs), windows, own(weight),
-                                   bias ? std::optional(own(*bias)) : std::nullopt)
+                                   bias ? std::optional(own(*bias)) : std::nullopt,
+                                   options.dilation)
                         .value());
   }
   const Attribute last[] = {{"dim", windows.dim() - 1}};
@@ -119,11 +120,10 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
   const SymInt length = x.size(2);
   const SymInt outputs = sym_max((length + growth(weight, options) - 1) / options.stride + 1, 0);
   const auto counted = [&](const SymInt& end) { return arange(end, DType::int64, x.device()); };
-  const Array windows =
-      windows_of(view(counted(outputs), {1, outputs, 1}), Array(length),
-                 view(counted(x.size(0)), {x.size(0), 1, 1}) * length, weight, options);
+  const Array windows = windows_of(view(counted(outputs), {1, outputs, 1}), Array(length),
+                                   view(counted(x.size(0)), {x.size(0), 1, 1}) * length, options);
   const Tensor table = flatten(transpose(x, 1, 2), 0, 1);
-  return transpose(convolve(table, windows, weight, bias, options.groups).dense(), 1, 2);
+  return transpose(convolve(table, windows, weight, bias, options).dense(), 1, 2);
 }
 
 JaggedTensor conv1d(const JaggedTensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
@@ -143,8 +143,8 @@ JaggedTensor conv1d(const JaggedTensor& x, const Tensor& weight, const std::opti
   const Shape per_sequence = {x.size(0), 1, 1};
   const Array windows =
       windows_of(unsqueeze(positions, 2), view(to(x.lengths(), x.device()), per_sequence),
-                 view(first_tokens(x), per_sequence), weight, options);
-  return convolve(packed.values(), windows, weight, bias, options.groups).jagged();
+                 view(first_tokens(x), per_sequence), options);
+  return convolve(packed.values(), windows, weight, bias, options).jagged();
 }
 
 }  // namespace jagged

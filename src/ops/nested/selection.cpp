@@ -125,6 +125,17 @@ NestedTensor slice(const NestedTensor& x, Dim dim, const SymInt& start,
   return nest(groups_of(x, dim - 1), slice_each_group(below(x, dim - 1), start, stop));
 }
 
+NestedTensor select(const NestedTensor& x, Dim dim, const SymInt& index) {
+  dim = wrap_dim("select", x, dim);
+  if (dim == 0) return x[index];
+  if (dim > x.depth()) return x.with_innermost(select(x.innermost(), dim - x.depth() + 1, index));
+  if (dim == x.depth())
+    return in_place_of_last_level("select", x, select(x.innermost(), kRaggedDim, index));
+  const NestedTensor lower = below(x, dim - 1);
+  const Tensor entries = select(numbered_entries(lower.ragged()), kRaggedDim, index);
+  return nest(groups_of(x, dim - 1), select_entries(lower.inner(), entries));
+}
+
 NestedTensor index_select(const NestedTensor& x, Dim dim, const Indices& indices) {
   constexpr std::string_view kName = "index_select";
   if (wrap_dim(kName, x, dim) == 0) return select_entries(x, to(indices.tensor(), Device::cpu()));

@@ -65,10 +65,6 @@ NestedTensor transpose(const NestedTensor& x, Dim dim0, Dim dim1) {
                                     innermost_dim("transpose", x, dim1)));
 }
 
-NestedTensor select(const NestedTensor& x, Dim dim, const SymInt& index) {
-  return x.with_innermost(select(x.innermost(), innermost_dim("select", x, dim), index));
-}
-
 NestedTensor stop_gradient(const NestedTensor& x) {
   return x.with_innermost(stop_gradient(x.innermost()));
 }

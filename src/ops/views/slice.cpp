@@ -144,9 +144,8 @@ SymInt wrap_index(const AnyTensor& x, int64_t dim, const SymInt& index) {
 
 // Throws unless every sequence has at least so many tokens.
 void check_all_reach(std::string_view operation, const JaggedTensor& x, const SymInt& tokens) {
-  if (x.size(0) == 0) return;
   const Checks checks(operation);
-  if (x.min_seqlen() < tokens) {
+  if (x.min_seqlen() < tokens * sym_min(x.size(0), 1)) {
     const Ragged example = example_on_host(x.ragged());
     const std::vector<int64_t>& lengths = host_lengths(example);
     fail(operation, "it needs {} tokens, but sequence {} has {}; slice takes those that there are",

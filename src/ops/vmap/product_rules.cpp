@@ -144,21 +144,17 @@ void vmap_attention(Batching& batching) {
   }
 }
 
-// Each sequence's ids move to where its rows lie among those of all.
+// Each sequence's windows move to where its rows lie among those of all.
 void vmap_depthwise(Batching& batching) {
   const Batched table = batching.whole(0);
   if (table.varying_dims() != Dims{0}) return;
   Sequences& sequences = batching.sequences;
   const JaggedTensor rows = contiguous(table.with_features({table.sizes[1]}).jagged());
-  const auto shifted = [](const Array& id, const Array& count, const Array& start) {
-    return where((0 <= id) & (id < count), id + start, -1);
-  };
-  const Batched ids = map_elements(shifted, batching.whole(1),
-                                   Batched::number(sequences, table.sizes[0], table.device()),
-                                   Batched{&sequences, first_tokens(rows), {}});
-  const Array windows = ids.with_features(sequences.features(ids.sizes, std::ssize(ids.sizes) - 1));
+  const Batched moved =
+      map_elements(std::plus(), batching.whole(1), Batched{&sequences, first_tokens(rows), {}});
+  const Array windows = moved.with_features(sequences.features(moved.sizes));
   if (const std::optional<Values> inputs = batching.inputs_with({rows.values(), windows.value()})) {
-    batching.give(ids, batching.call_with(*inputs)[0]);
+    batching.give(moved, batching.call_with(*inputs)[0]);
   }
 }
 

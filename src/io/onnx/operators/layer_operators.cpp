@@ -1,8 +1,10 @@
 // Matrix products, convolutions and norms.
 
+#include "jagged/batching.h"
 #include "jagged/convolution.h"
 #include "jagged/copy.h"
 #include "jagged/elementwise.h"
+#include "jagged/factories.h"
 #include "jagged/linear.h"
 #include "jagged/normalization.h"
 #include "jagged/reductions.h"
@@ -63,16 +65,18 @@ Data normalization(const NodeCall& call) {
   return {y, view(centre, kept), view(rsqrt(variance + options.eps), kept)};
 }
 
-// The padding that keeps ceil(length / stride) outputs. An odd one's larger half is last if upper.
-ConvPadding same_padding(const Tensor& x, int64_t span, int64_t stride, bool is_upper) {
-  const int64_t total =
-      std::max<int64_t>(span - 1 - (stride == 1 ? 0 : ((x.size(2) - 1) % stride).value()), 0);
-  const int64_t left = is_upper ? total / 2 : total - total / 2;
-  return {left, total - left};
+// Pads x to keep ceil(length / stride) outputs. An odd padding's larger half is last if upper.
+Tensor padded_to_same(const Tensor& x, const SymInt& span, int64_t stride, bool is_upper) {
+  const SymInt total = sym_max(span - 1 - (x.size(2) - 1) % stride, 0);
+  const SymInt left = is_upper ? total / 2 : total - total / 2;
+  const auto margin = [&](const SymInt& count) {
+    return zeros(with_size(x.sizes(), 2, count), x.dtype(), x.device());
+  };
+  return cat({margin(left), x, margin(total - left)}, 2);
 }
 
 Data convolution(const NodeCall& call) {
-  const Tensor x = call.tensor(0);
+  Tensor x = call.tensor(0);
   const Tensor weight = call.tensor(1);
   if (x.dim() != 3 || weight.dim() != 3) call.refuse("it convolves along one axis only");
   const auto list = [&](std::string_view name, const Dims& otherwise) {
@@ -89,7 +93,8 @@ Data convolution(const NodeCall& call) {
   const std::string mode = call.text("auto_pad", "NOTSET");
   if (mode == "SAME_UPPER" || mode == "SAME_LOWER") {
     const SymInt span = (weight.size(2) - 1) * options.dilation + 1;
-    options.padding = same_padding(x, span.value(), options.stride, mode == "SAME_UPPER");
+    call.will_make(with_size(x.sizes(), 2, x.size(2) + span));
+    x = padded_to_same(x, span, options.stride, mode == "SAME_UPPER");
   } else if (mode != "NOTSET" && mode != "VALID") {
     call.refuse("auto_pad = " + io::quote(mode) + " is unknown");
   }
