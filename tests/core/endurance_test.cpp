@@ -1,11 +1,10 @@
 // What a process that runs for months needs.
 
+#include <malloc.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include <chrono>
 #include <ctime>
-#include <fstream>
 #include <thread>
 
 #include "src/core/ragged/registry.h"
@@ -19,11 +18,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-int64_t resident_bytes() {
-  int64_t reserved = 0;
-  int64_t resident = 0;
-  std::ifstream("/proc/self/statm") >> reserved >> resident;
-  return resident * sysconf(_SC_PAGESIZE);
+// Not the resident size, which grows as the system gathers an earlier test's pages into huge ones.
+int64_t allocated_bytes() {
+  const auto heap = mallinfo2();
+  return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
 }
 
 TEST(Endurance, AMillionBatchesLeaveMemoryAndTheRegistryFlat) {
@@ -47,12 +45,12 @@ TEST(Endurance, AMillionBatchesLeaveMemoryAndTheRegistryFlat) {
     }
   };
   serve(20'000);
-  const int64_t bytes = resident_bytes();
+  const int64_t bytes = allocated_bytes();
   const size_t entries = registry::size();
   ASSERT_GT(bytes, 0);
   serve(1'000'000);
   // Less than half a byte for each batch.
-  EXPECT_LT(resident_bytes() - bytes, 500'000);
+  EXPECT_LT(allocated_bytes() - bytes, 500'000);
   EXPECT_EQ(registry::size(), entries);
   EXPECT_EQ(attend.stats().traces, 1);
 }

@@ -22,8 +22,9 @@ bool takes_only_integers(Call /*call*/) {
   EXPECT_TRUE(takes_only_integers([](auto x, auto n) -> decltype(call) { return call; }))
 
 TEST(Arguments, OnlyAnIntegerCompilesAsADimensionASizeOrAnIndex) {
-  EXPECT_ONLY_INTEGERS(max(x, n));
-  EXPECT_ONLY_INTEGERS(min(x, n));
+  // With a tensor there, these are maximum and minimum.
+  EXPECT_ONLY_INTEGERS(max(x, n, {}));
+  EXPECT_ONLY_INTEGERS(min(x, n, {}));
   EXPECT_ONLY_INTEGERS(sum(x, n, {.keepdim = true}));
   EXPECT_ONLY_INTEGERS(softmax(x, n));
   EXPECT_ONLY_INTEGERS(topk(x, 1, n));
@@ -34,6 +35,15 @@ TEST(Arguments, OnlyAnIntegerCompilesAsADimensionASizeOrAnIndex) {
   EXPECT_ONLY_INTEGERS(x.size(n));
   EXPECT_ONLY_INTEGERS(x[n]);
   EXPECT_ONLY_INTEGERS(view(x, {2, n}));
+}
+
+TEST(Arguments, MaxAndMinCompareTwoTensorsAndTakeNoFloat) {
+  const auto both = [](auto x, auto y) -> decltype(max(x, y) - min(x, y)) {
+    return max(x, y) - min(x, y);
+  };
+  EXPECT_EQ(floats(both(tensor<float>({1, 5}), tensor<float>({3, 2}))), (Floats{2, 3}));
+  EXPECT_FALSE((std::is_invocable_v<decltype(both), Tensor, double>));
+  EXPECT_FALSE((std::is_invocable_v<decltype(both), JaggedTensor, bool>));
 }
 
 #undef EXPECT_ONLY_INTEGERS

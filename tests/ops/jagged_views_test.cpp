@@ -85,7 +85,7 @@ TEST_P(JaggedViews, TheBatchAndRaggedDimensionsStayWhole) {
   EXPECT_INVALID(expand(x, {2, 1, 2}), "does not expand");
   EXPECT_INVALID(expand(slice(x, 0, 1), {3, -1, 2}), "does not expand");
   EXPECT_INVALID(select(x, 0, 1), "use x[1]");
-  EXPECT_INVALID(select(x, 1, 0), "use slice");
+  EXPECT_INVALID(select(x, 1, 0), "write select(x, kRaggedDim, 0)");
   EXPECT_INVALID(split(x, 1, 1), "use slice");
 }
 
