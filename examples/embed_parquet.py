@@ -1,30 +1,56 @@
 """Embeds the rows of a Parquet data set on Ray Data, with a saved function or an ONNX model.
 
-Each of the model's inputs is read from the column of its name. The result has the other columns,
-and "embedding". It runs on the cluster that RAY_ADDRESS names, or else on this machine.
+Each of the model's inputs is read from the column of its name, without the tokens that a column
+"attention_mask" hides. The result has the other columns, and "embedding". It runs on the cluster
+that RAY_ADDRESS names, or else on this machine.
 """
 
 import argparse
+import json
 
 import pyarrow as pa
 
 import jagged
+
+MASK = "attention_mask"
+INTEGERS = {"i32": jagged.DType.int32, "i64": jagged.DType.int64}
+
+
+def integer_inputs(path: str) -> dict[str, jagged.DType]:
+    """A saved function takes only its examples' dtypes, and Spark's array<int> is int32."""
+    graph = json.loads(jagged.load_safetensors(path).metadata()["jagged.function.graph"])
+    types = {entry["name"]: entry["type"].split()[0] for entry in graph["inputs"]}
+    return {name: INTEGERS[dtype] for name, dtype in types.items() if dtype in INTEGERS}
 
 
 class Embed:
     """Loads the model once, and then maps Arrow tables or record batches."""
 
     def __init__(self, model: str) -> None:
-        load = jagged.load_onnx if model.endswith(".onnx") else jagged.load_function
-        self.function = load(model)
+        self.is_onnx = model.endswith(".onnx")
+        self.function = jagged.load_onnx(model) if self.is_onnx else jagged.load_function(model)
+        self.dtypes = {} if self.is_onnx else integer_inputs(model)
 
     def __call__(self, batch: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
-        names = [name for name in self.function.inputs if name in batch.column_names]
-        outputs = self.function(**{name: jagged.from_arrow(batch[name]) for name in names})
-        embeddings = outputs[self.function.outputs[0]]
+        names = [name for name in batch.column_names if name in (*self.function.inputs, MASK)]
+        inputs = {
+            name: jagged.from_arrow(batch[name], dtype=self.dtypes.get(name)) for name in names
+        }
+        if MASK in inputs:
+            is_real = inputs[MASK] != 0
+            for name, x in inputs.items():
+                if isinstance(x, jagged.JaggedTensor):
+                    inputs[name] = x[is_real]
+            is_optional = self.is_onnx and isinstance(is_real, jagged.JaggedTensor)
+            if is_optional or MASK not in self.function.inputs:
+                del inputs[MASK]
+        embeddings = self.function(**inputs)[self.function.outputs[0]]
         if isinstance(embeddings, jagged.JaggedTensor):
-            embeddings = jagged.mean(embeddings, 1)
-        return batch.drop_columns(names).append_column("embedding", pa.array(embeddings))
+            # The mean of no tokens is NaN.
+            is_empty = embeddings.lengths().reshape([-1] + [1] * (embeddings.ndim - 2)) == 0
+            embeddings = embeddings.mean(1).masked_fill(is_empty, 0)
+        others = [name for name in batch.column_names if name not in (*names, "embedding")]
+        return batch.select(others).append_column("embedding", pa.array(embeddings))
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import onnx
 import pyarrow as pa
+import pytest
 
 import corpus
 import embed_parquet
+import jagged
 
 
 def test_an_onnx_model_maps_a_record_batch(tmp_path):
@@ -24,6 +26,43 @@ def test_an_onnx_model_maps_a_record_batch(tmp_path):
     embedded = embed(pa.record_batch({"input_ids": ids, "url": ["a", "b"]}))
     assert embedded.to_pydict() == {"url": ["a", "b"], "embedding": [[2, 5], [2, 3]]}
     assert embedded["embedding"].type == pa.list_(pa.float32(), 2)
+
+
+def save_onnx(folder):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        lookup (int64[batch, length] input_ids, int64[batch, length] attention_mask)
+            => (float[batch, length, 1] hidden) <float[3, 1] table = {0, 4, 6}> {
+            ids = Mul(input_ids, attention_mask)
+            hidden = Gather(table, ids)
+        }""")
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+def save_function(folder, takes_mask=False):
+    table, ids = jagged.tensor([[0.0], [4.0], [6.0]]), jagged.from_sequences([[1, 2], [1]])
+    function = jagged.export_function(
+        lambda input_ids, attention_mask=None: jagged.embedding(input_ids, table),
+        *[ids] * (2 if takes_mask else 1),
+    )
+    function.save(folder / "model.safetensors")
+    return folder / "model.safetensors"
+
+
+@pytest.mark.parametrize("save", [save_onnx, save_function, lambda x: save_function(x, True)])
+def test_padding_empty_rows_int32_and_an_old_embedding(save, tmp_path):
+    embed = embed_parquet.Embed(str(save(tmp_path)))
+    columns = {
+        "input_ids": [[1, 2, 0, 0], [0, 2], [1], []],
+        "attention_mask": [[1, 1, 0, 0], [0, 1], [0], []],
+        "embedding": [[9]] * 4,
+    }
+    rows = pa.table({name: pa.array(x, pa.list_(pa.int32())) for name, x in columns.items()})
+    for batch in (rows, rows.to_batches()[0]):
+        assert embed(batch).column_names == ["embedding"]
+        assert embed(batch)["embedding"].to_pylist() == [[5], [6], [0], [0]]
+    assert len(embed(rows[:0])) == 0
 
 
 def test_every_row_arrives_once_with_the_same_bits_though_a_worker_is_killed(tmp_path):

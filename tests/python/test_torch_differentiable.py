@@ -1,5 +1,7 @@
 """jagged.torch.differentiable: any jagged function under PyTorch's autograd."""
 
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -141,6 +143,40 @@ def test_inside_pytorchs_transforms(run):
 def test_a_result_must_have_its_tokens_first():
     with pytest.raises(jagged.InvalidArgument, match="transpose it"):
         differentiable(lambda x: jagged.transpose(x, 1, 2))(Batch(tracked(5, 2), RAGGED))
+
+
+class Scale(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("factor", torch.ones(1))
+        self.bound = differentiable(self.scale)
+
+    def scale(self, x):
+        return x * self.factor
+
+    decorated = differentiable(scale)
+
+
+def test_a_copy_of_a_module_reads_its_own_state():
+    original = Scale()
+    assert original.bound(tracked(1) * 0 + 2).item() == 2
+    duplicate = copy.deepcopy(original)
+    duplicate.factor.fill_(7)
+    assert [x.bound(torch.ones(1)).item() for x in (original, duplicate)] == [1, 7]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: Scale().decorated(x), "is a Scale.* pass it the module's parameters"),
+        (lambda x: differentiable(jagged.mul)(x, [Scale()]), "pass it the module's parameters"),
+        (lambda x: differentiable(jagged.exp)(Batch(x, offsets(2))), r"Ragged\.from_offsets"),
+        (lambda x: torch.func.grad(differentiable(jagged.sum))(x), r"torch\.func; for gradients"),
+    ],
+)
+def test_a_wrong_call_says_what_to_do(call, message):
+    with pytest.raises((TypeError, jagged.InvalidArgument), match=message):
+        call(tracked(2))
 
 
 @pytest.mark.cuda

@@ -215,6 +215,13 @@ def test_a_tangent_is_an_error(call):
         torch.func.jvp(lambda q: call(q, k, v, FULL_Q, FULL_K), (q,), (q,))
 
 
+@every_operation
+def test_torch_funcs_grad_is_an_error(call):
+    q, k, v = (x.detach() for x in qkv())
+    with pytest.raises(jagged.InvalidArgument, match=r"torch\.func; for gradients, use backward"):
+        torch.func.grad(lambda q: call(q, k, v, FULL_Q, FULL_K).sum())(q)
+
+
 def test_autocast_casts_the_operands_and_not_the_biases():
     inputs, sinks = qkv(), tracked(4)
     with torch.autocast("cpu", torch.bfloat16):
@@ -287,6 +294,8 @@ def test_one_compilation_serves_all_lengths(backend, model):
         ({"cu_seqlens_q": CU_Q.float().requires_grad_()}, "i32 or i64"),
         ({"scale": torch.nn.Parameter(torch.tensor(1.0))}, "scale must be a Python number"),
         ({"bias": torch.ones(PAIRS + 1, 1)}, f"bias has {PAIRS + 1} rows.* {PAIRS} pairs"),
+        ({"window": 2}, r"window must be a pair \(left, right\), not 2"),
+        ({"window": 0}, "window must be a pair"),
         ({"window": (-1, 0)}, "leave an unbounded side unset"),
         ({"v": torch.ones(18, 2, 6).double()}, "float64"),
     ],
@@ -337,6 +346,22 @@ def test_flash_attentions_packed_forms():
 def test_what_flash_attention_has_and_we_lack_is_named(name, value):
     with pytest.raises(jagged.InvalidArgument, match=f"flash_attn_varlen_func: {name}"):
         jt.flash_attn_varlen_func(*qkv(), CU_Q, CU_K, 5, 7, **{name: value})
+
+
+def test_flash_attention_has_keys_for_each_sequence():
+    with pytest.raises(jagged.InvalidArgument, match="has 6 offsets, but cu_seqlens_k has 2"):
+        jt.flash_attn_varlen_func(*qkv(), CU_Q, offsets(18), 5, 18)
+
+
+@pytest.mark.cuda
+@every_operation
+def test_bad_offsets_on_a_gpu_raise_in_a_later_call(call):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        inputs = [x.detach().cuda() for x in qkv()]
+        call(*inputs, offsets(3, -1, 9).cuda(), FULL_K.cuda())
+        torch.cuda.synchronize()
+        with pytest.raises(jagged.InvalidArgument, match="offsets"):
+            call(*inputs, FULL_Q, FULL_K)
 
 
 @pytest.mark.cuda

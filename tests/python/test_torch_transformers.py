@@ -1,16 +1,18 @@
 """transformers' models under attn_implementation="jagged", against its own implementations."""
 
 import copy
+from unittest.mock import Mock
 
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers as hf
 from torch_support import offsets
 from transformers import masking_utils
 
 import jagged
 import jagged.torch
-from jagged.torch import _transformers_mask
+from jagged.torch import _transformers, _transformers_mask, _transformers_packing
 
 jagged.torch.register_with_transformers()
 
@@ -24,6 +26,7 @@ T5 = {"vocab_size": 50, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "
 MODELS = {
     "llama": lambda: (hf.AutoModelForCausalLM, hf.LlamaConfig(**DECODER), "sdpa"),
     "bert": lambda: (hf.AutoModelForMaskedLM, hf.BertConfig(**SIZES, **NO_DROPOUT), "sdpa"),
+    "albert": lambda: (hf.AutoModelForMaskedLM, hf.AlbertConfig(**SIZES, embedding_size=8), "sdpa"),
     "mistral": lambda: (
         hf.AutoModelForCausalLM,
         hf.MistralConfig(**DECODER, sliding_window=3),
@@ -110,6 +113,7 @@ def test_a_padded_batch(name, mask):
         ("mistral", {"use_cache": False}),
         ("mistral", {"use_cache": True}),
         ("bert", {}),
+        ("albert", {}),
     ],
 )
 @pytest.mark.parametrize("with_offsets", [False, True])
@@ -143,6 +147,109 @@ def test_a_decoders_packed_row_may_be_padded_too():
     found = ours(IDS[:1], attention_mask=mask, position_ids=torch.tensor([positions])).logits
     expected = torch.cat([theirs(x).logits for x in IDS[:1, 1:8].split([3, 4], 1)], 1)
     torch.testing.assert_close(found[:, 1:8], expected)
+
+
+@pytest.mark.parametrize("name", ["llama", "mistral"])
+@pytest.mark.parametrize("mask", [None, torch.ones(1, 9)])
+@pytest.mark.parametrize("kind", [hf.StaticCache, hf.DynamicCache])
+def test_positions_part_documents_in_any_cache(name, mask, kind):
+    ours, theirs = models(name)
+    cache = kind(config=ours.config, **({"max_cache_len": 12} if kind is hf.StaticCache else {}))
+    with torch.no_grad():
+        ours(IDS[:1, :2], cache=cache)
+        positions = torch.tensor([[2, 3, 0, 1, 0, 0, 1]])
+        found = ours(IDS[:1, 2:], attention_mask=mask, position_ids=positions, cache=cache).logits
+        expected = torch.cat([theirs(x).logits for x in IDS[:1].split([4, 2, 1, 2], 1)], 1)
+    torch.testing.assert_close(found, expected[:, 2:])
+
+
+@pytest.mark.parametrize(
+    ("positions", "mask"),
+    [
+        ([0, 1, 2, 3, 1, 2], None),
+        ([0, 1, 2, 5, 6, 7], None),
+        ([0, 0, 0, 1, 2, 3], None),
+        ([0, 0, 0, 1, 2, 3], torch.ones(2, 6)),
+        ([0, 0, 0, 0, 0, 0], torch.ones(2, 6)),
+        ([0, 1, 2, 5, 6, 7], GAPS[:2, :6]),
+    ],
+)
+def test_with_or_without_a_cache_positions_mean_what_they_do_to_sdpa_without(positions, mask):
+    ours, theirs = models("llama")
+    inputs = {"attention_mask": mask, "position_ids": torch.tensor([positions])}
+    expected = theirs(IDS[:2, :6], **inputs, use_cache=False).logits
+    for use_cache in (False, True):
+        torch.testing.assert_close(
+            ours(IDS[:2, :6], **inputs, use_cache=use_cache).logits, expected
+        )
+
+
+@pytest.mark.parametrize(
+    ("config", "mask"),
+    [(hf.BertConfig(), torch.ones(1, 27)), (hf.BertConfig(is_decoder=True), None)],
+    ids=["masked encoder", "cross-attention"],
+)
+def test_where_positions_part_nothing(config, mask):
+    config._attn_implementation, x = "jagged", torch.randn(1, 2, 27, 4)
+    mask = masking_utils.create_bidirectional_mask(config, x[:, 0], mask)
+    found, _ = _transformers.attention_forward(None, x, x, x, mask, position_ids=POSITIONS)
+    torch.testing.assert_close(found.transpose(1, 2), F.scaled_dot_product_attention(x, x, x))
+
+
+def test_each_document_has_chunks_of_its_own():
+    x = torch.randn(1, 2, 27, 4)
+    ours, theirs = (
+        masking_utils.create_chunked_causal_mask(
+            hf.LlamaConfig(attention_chunk_size=3, attn_implementation=name),
+            x[:, 0],
+            None,
+            None,
+            position_ids=positions,
+        )
+        for name, positions in (("jagged", None), ("sdpa", POSITIONS))
+    )
+    expected, cu = F.scaled_dot_product_attention(x, x, x, theirs), offsets(*LENGTHS)
+    for packing in ({"position_ids": POSITIONS}, {"cu_seq_lens_q": cu, "cu_seq_lens_k": cu}):
+        found, _ = _transformers.attention_forward(None, x, x, x, ours, **packing)
+        torch.testing.assert_close(found.transpose(1, 2), expected)
+
+
+@pytest.mark.parametrize("name", ["llama", "bert"])
+@pytest.mark.parametrize(
+    ("cu", "mask", "message"),
+    [
+        (offsets(4, 5), None, "from 0 to 9, but a layer has 27 queries"),
+        (offsets(9, 4, 1), MASKS["left"], "with their padding"),
+        (offsets(8, 9, 9, first=1), None, "runs from 1"),
+        (offsets(9, 4, 14), None, "spans rows 1 and 2"),
+        (offsets(9, 9, -3, 12), None, "decreases"),
+    ],
+)
+def test_offsets_that_do_not_fit_the_batch_are_an_error(name, cu, mask, message):
+    with pytest.raises(jagged.InvalidArgument, match=message):
+        models(name)[0](IDS, attention_mask=mask, cu_seq_lens_q=cu, cu_seq_lens_k=cu)
+
+
+@torch.inference_mode()
+def test_offsets_are_checked_once_in_each_call(monkeypatch):
+    check = Mock(wraps=_transformers_packing._check_offsets)
+    monkeypatch.setattr(_transformers_packing, "_check_offsets", check)
+    model, cu = models("llama")[0], offsets(9, 9, 9)
+    model(IDS, cu_seq_lens_q=cu, cu_seq_lens_k=cu)
+    assert check.call_count == 1
+    cu[1] = 8
+    with pytest.raises(jagged.InvalidArgument, match="spans rows 0 and 1"):
+        model(IDS, cu_seq_lens_q=cu, cu_seq_lens_k=cu)
+
+
+def test_the_check_of_offsets_does_not_break_a_compiled_layer():
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def attend(x, cu):
+        packing = {"cu_seq_lens_q": cu, "cu_seq_lens_k": cu}
+        return _transformers.attention_forward(None, x, x, x, None, **packing)
+
+    with pytest.raises(jagged.InvalidArgument, match="spans rows 0 and 1"):
+        attend(torch.ones(2, 1, 3, 4), offsets(2, 4))
 
 
 @pytest.mark.parametrize("additive", [False, True])
@@ -267,6 +374,7 @@ def test_dropout_is_an_error_that_names_its_setting():
         ({"attention_mask": torch.ones(3, 1, 9, 9).long()}, "must be bools or floats"),
         ({"attention_mask": torch.ones(3, 9, 9)}, r"must be \[batch, keys\]"),
         ({"cu_seq_lens_q": offsets(27)}, "give both"),
+        ({"cu_seq_lens_q": offsets(4, 5, 9, 9), "cu_seq_lens_k": offsets(5, 4, 9, 9)}, "differ"),
     ],
 )
 def test_what_it_cannot_honour_is_an_error(keywords, message):

@@ -8,7 +8,13 @@ from torch import Tensor
 
 import jagged
 from jagged import AttentionResult, InvalidArgument, JaggedTensor, NestedTensor, Ragged, _core
-from jagged.torch._custom_op import autocast, check_no_tangent, check_rank, refuse_second_derivative
+from jagged.torch._custom_op import (
+    autocast,
+    check_pair,
+    check_rank,
+    check_transforms,
+    refuse_second_derivative,
+)
 from jagged.torch._exchange import on_current_stream, taken
 
 Window = tuple[int | None, int | None]
@@ -195,6 +201,13 @@ _pointwise_op.register_autograd(_backward, setup_context=_save)
 _backward_op.register_autograd(lambda *_: refuse_second_derivative("attention"))
 
 
+def _sides(operation: str, window: Window | None) -> Window:
+    if window is None:
+        return None, None
+    check_pair(operation, "window", window)
+    return window
+
+
 def _prepared(operation: str, x: _Arguments) -> _Arguments:
     check_rank(operation, "[tokens, heads, head size]", 3, q=x.q, k=x.k, v=x.v)
     check_rank(operation, "[B + 1]", 1, cu_seqlens_q=x.cu_seqlens_q, cu_seqlens_k=x.cu_seqlens_k)
@@ -202,7 +215,7 @@ def _prepared(operation: str, x: _Arguments) -> _Arguments:
         check_rank(operation, "[query tokens, ranges, 2]", 3, key_ranges=x.key_ranges)
     if x.bias is not None:
         check_rank(operation, "[pairs, heads or 1]", 2, bias=x.bias)
-    check_no_tangent(operation, x.q, x.k, x.v, x.alibi_slopes, x.sinks, x.relative_bias, x.bias)
+    check_transforms(operation, x.q, x.k, x.v, x.alibi_slopes, x.sinks, x.relative_bias, x.bias)
     # The dispatcher would read such a tensor as a number, and drop its gradient.
     for name, number in (("scale", x.scale), ("softcap", x.softcap)):
         if isinstance(number, Tensor):
@@ -239,7 +252,7 @@ def varlen_attention(
     ranges, 2] and bias as [pairs, heads or 1]. With return_lse it gives the output and each query's
     log-sum-exp, f32[tokens, heads].
     """
-    left, right = window or (None, None)
+    left, right = _sides("varlen_attention", window)
     tensors = q, k, v, alibi_slopes, sinks, relative_bias, bias, cu_seqlens_q, cu_seqlens_k
     arguments = _Arguments(*tensors, key_ranges, scale, causal, alignment, left, right, softcap)
     output, lse = _softmax_op(*_prepared("varlen_attention", arguments))
@@ -264,7 +277,7 @@ def pointwise_attention(
     bias: Tensor | None = None,
 ) -> Tensor:
     """HSTU's attention, the sum of silu(score) * v, with the arguments of varlen_attention."""
-    left, right = window or (None, None)
+    left, right = _sides("pointwise_attention", window)
     tensors = q, k, v, alibi_slopes, None, relative_bias, bias, cu_seqlens_q, cu_seqlens_k
     arguments = _Arguments(*tensors, key_ranges, scale, causal, alignment, left, right, softcap)
     return cast(Tensor, _pointwise_op(*_prepared("pointwise_attention", arguments)))

@@ -17,13 +17,34 @@ def check_rank(operation: str, layout: str, rank: int, **tensors: object) -> Non
             raise InvalidArgument(f"{operation}: {name} must be {layout}, not {list(x.shape)}")
 
 
-def check_no_tangent(operation: str, *tensors: torch.Tensor | None) -> None:
-    """torch.func.jvp would take the tangent of a custom operation's result to be zero."""
+def check_pair(operation: str, name: str, window: object) -> None:
+    if not isinstance(window, tuple | list) or len(window) != 2:
+        raise TypeError(
+            f"{operation}: {name} must be a pair (left, right), not {window!r}; (n, 0) shows a "
+            "query its own key and the n before it"
+        )
+
+
+def check_transforms(operation: str, *tensors: torch.Tensor | None) -> None:
+    """Refuses forward mode and torch.func.grad."""
+    # torch.func.jvp would take the tangent of a custom operation's result to be zero.
     if any(x is not None and unpack_dual(x).tangent is not None for x in tensors):
         raise InvalidArgument(
             f"{operation}: an input has a tangent, but there is no forward-mode differentiation; "
             "use backward(), or detach() the input"
         )
+    # Dynamo cannot trace the question.
+    if not torch.compiler.is_compiling() and any(
+        x is not None and torch._C._functorch.is_gradtrackingtensor(x) for x in tensors
+    ):
+        refuse_torch_func(operation)
+
+
+def refuse_torch_func(operation: str) -> NoReturn:
+    raise InvalidArgument(
+        f"{operation}: it cannot run under this transform of torch.func; for gradients, use "
+        "backward() or torch.autograd.grad"
+    )
 
 
 def autocast(x: torch.Tensor) -> torch.Tensor:

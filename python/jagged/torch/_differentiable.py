@@ -1,6 +1,7 @@
 """Any jagged function as a node in PyTorch's autograd."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
@@ -13,7 +14,7 @@ from jagged._gradients import _DifferentiatedCall
 from jagged._torch_autograd import detaching
 from jagged._tracing import _Call, _Traces
 from jagged._tree import _Hole, _NestedFields, as_value, leaves_as_given
-from jagged.torch._custom_op import refuse_second_derivative
+from jagged.torch._custom_op import refuse_second_derivative, refuse_torch_func
 from jagged.torch._exchange import copied, on_current_stream
 
 
@@ -43,8 +44,18 @@ def _as_jagged(x: Any) -> Any:  # noqa: ANN401
 
 def _as_sources(x: object) -> object:
     """A tree with the leaves of _as_jagged(x), but with PyTorch's tensor for a JaggedTensor."""
+    if isinstance(x, torch.nn.Module):
+        raise TypeError(
+            f"differentiable: an argument, or a method's self, is a {type(x).__name__}, but only "
+            "tensors get gradients; decorate a plain function, and pass it the module's parameters"
+        )
     if not isinstance(x, Batch):
         return x
+    if not isinstance(x.ragged, Ragged):
+        raise TypeError(
+            f"differentiable: a Batch's ragged is a {type(x.ragged).__name__}; make it with "
+            "jagged.Ragged.from_offsets(cu_seqlens) or from_lengths(lengths)"
+        )
     return (_as_sources(x.values), x.ragged) if isinstance(x.values, Batch) else x.values
 
 
@@ -135,18 +146,13 @@ def _make_call(function: Callable[..., Any], given: object, wanted: list[bool]) 
     return call
 
 
-def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function on PyTorch's tensors, with gradients for the arguments that require them.
-
-    A Batch stands for a JaggedTensor or a NestedTensor, among the arguments and among the results.
-    The function is traced as by jagged.compile.
-    """
-    if isinstance(function, jagged.Program):
-        function = function._function
+def _wrap(function: Callable[..., Any]) -> Callable[..., Any]:
     traces = _Traces()
 
     @functools.wraps(function, updated=())
     def wrapped(*args: object, **kwargs: object) -> Any:  # noqa: ANN401
+        if torch._C._are_functorch_transforms_active():
+            refuse_torch_func("differentiable")
         given = args, kwargs
         sources: list[Any] = leaves_as_given(_map_arguments(_as_sources, given))
         in_grad_mode = torch.is_grad_enabled()
@@ -160,6 +166,32 @@ def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
         return _filled(run.skeleton, map(_as_result, run.results, tensors))
 
     return cast(Callable[..., Any], torch.compiler.disable(wrapped))
+
+
+class _Stateful:
+    """For a callable with state, since a deepcopy of a closure would still read the original."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._wrapped = function, _wrap(function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Stateful, (self._function,)
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:  # noqa: ANN401
+        return self._wrapped(*args, **kwargs)
+
+
+def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function on PyTorch's tensors, with gradients for the arguments that require them.
+
+    A Batch stands for a JaggedTensor or a NestedTensor, among the arguments and among the results.
+    The function is traced as by jagged.compile.
+    """
+    if isinstance(function, jagged.Program):
+        function = function._function
+    if inspect.ismethod(function) or isinstance(function, torch.nn.Module | functools.partial):
+        return _Stateful(function)
+    return _wrap(function)
 
 
 def _as_result(leaf: object, tensor: torch.Tensor | None) -> object:

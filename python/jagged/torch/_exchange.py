@@ -2,13 +2,14 @@
 
 import contextlib
 import threading
+from collections.abc import Iterator
 from typing import cast
 
 import torch
 from torch.utils.dlpack import from_dlpack
 
 import jagged
-from jagged import DType, JaggedTensor, Tensor
+from jagged import DType, JaggedTensor, Tensor, _core
 
 
 class _StreamContexts(threading.local):
@@ -21,16 +22,25 @@ class _StreamContexts(threading.local):
 _contexts = _StreamContexts()
 
 
-def on_current_stream(device: torch.device) -> contextlib.AbstractContextManager[object]:
-    """Inside it, jagged's work on a GPU goes to PyTorch's current stream."""
-    if device.type != "cuda":
-        return contextlib.nullcontext()
+def _stream_context(device: torch.device) -> contextlib.AbstractContextManager[object]:
     stream = torch.cuda.current_stream(device).cuda_stream
     if jagged.current_stream(device) == stream:
         return contextlib.nullcontext()
     if (device, stream) not in _contexts.by_stream:
         _contexts.by_stream[device, stream] = jagged.Context(device=device, stream=stream)
     return _contexts.by_stream[device, stream]
+
+
+@contextlib.contextmanager
+def on_current_stream(device: torch.device) -> Iterator[None]:
+    """Inside it, jagged's work on a GPU goes to PyTorch's current stream."""
+    if device.type != "cuda":
+        yield
+        return
+    with _stream_context(device):
+        # PyTorch's users never call jagged.synchronize, which would raise it.
+        _core._raise_known_fault(str(device))
+        yield
 
 
 def _sizes(x: Tensor) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from jagged import InvalidArgument
 from jagged.torch._attention import varlen_attention
+from jagged.torch._custom_op import check_pair, check_rank
 
 
 def _check_stack(operation: str, name: str, x: Tensor, count: int) -> None:
@@ -53,6 +54,15 @@ def flash_attn_varlen_func(
             f"flash_attn_varlen_func: alibi_slopes is {list(alibi_slopes.shape)}, but all "
             "sequences share their slopes; pass them as [heads]"
         )
+    offsets = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+    check_rank("flash_attn_varlen_func", "[B + 1]", 1, **offsets)
+    if cu_seqlens_q.shape != cu_seqlens_k.shape:
+        raise InvalidArgument(
+            f"flash_attn_varlen_func: cu_seqlens_q has {len(cu_seqlens_q)} offsets, but "
+            f"cu_seqlens_k has {len(cu_seqlens_k)}; give as many, or call varlen_attention to "
+            "share one sequence of keys"
+        )
+    check_pair("flash_attn_varlen_func", "window_size", window_size)
     left, right = window_size
     output, lse = varlen_attention(
         q,

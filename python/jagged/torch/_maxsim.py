@@ -7,7 +7,7 @@ from torch import Tensor
 
 import jagged
 from jagged import JaggedTensor, NestedTensor, Ragged, _core
-from jagged.torch._custom_op import autocast, check_no_tangent, check_rank, refuse_second_derivative
+from jagged.torch._custom_op import autocast, check_rank, check_transforms, refuse_second_derivative
 from jagged.torch._exchange import on_current_stream, taken
 
 
@@ -96,6 +96,6 @@ def maxsim(
     """
     check_rank("maxsim", "[tokens, features]", 2, q=q, d=d)
     check_rank("maxsim", "[B + 1]", 1, cu_seqlens_q=cu_seqlens_q, cu_seqlens_d=cu_seqlens_d)
-    check_no_tangent("maxsim", q, d)
+    check_transforms("maxsim", q, d)
     scores: Tensor = _maxsim_op(autocast(q), autocast(d), cu_seqlens_q, cu_seqlens_d, cu_documents)
     return scores

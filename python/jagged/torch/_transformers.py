@@ -7,22 +7,24 @@ from torch import Tensor
 
 from jagged import InvalidArgument
 from jagged.torch._attention import Window, varlen_attention
-from jagged.torch._transformers_mask import Keys, Mask
+from jagged.torch._transformers_mask import NAME, Keys, Mask
+from jagged.torch._transformers_packing import (
+    Shape,
+    checked_offsets,
+    documents_by_offsets,
+    documents_by_positions,
+)
 
-_NAME = 'attn_implementation="jagged"'
 # Keywords by which models change attention, or ask for its weights. A model also passes on whatever
 # else it was called with, so an unknown keyword is no error.
 _REFUSED = ("head_mask", "output_attentions", "sinks", "indices", "block_indices", "block_table")
-
-# The rows of the batch, and the queries and the slots for keys in each.
-Shape = tuple[int, int, int]
 
 
 def _check_request(module: torch.nn.Module, dropout: float, keywords: dict[str, Any]) -> None:
     for name in _REFUSED:
         if keywords.get(name) is not None and keywords[name] is not False:
             raise InvalidArgument(
-                f"{_NAME}: {name} is not offered; leave it out, or load the model with "
+                f"{NAME}: {name} is not offered; leave it out, or load the model with "
                 'attn_implementation="eager"'
             )
     if dropout != 0:
@@ -31,7 +33,7 @@ def _check_request(module: torch.nn.Module, dropout: float, keywords: dict[str, 
         names = [name for name in names if "att" in name] or names
         setting = " and ".join(f"{name}=0.0" for name in names) or "its attention dropout at 0.0"
         raise InvalidArgument(
-            f"{_NAME}: the model asks for an attention dropout of {dropout}, but jagged's "
+            f"{NAME}: the model asks for an attention dropout of {dropout}, but jagged's "
             f"attention has none; load or configure it with {setting}, or call eval() for inference"
         )
 
@@ -41,68 +43,27 @@ def _check_mask(mask: Mask | Tensor, shape: Shape) -> None:
     if isinstance(mask, Mask):
         if mask.shape not in ((rows, 1, queries, slots), (rows, 1, 1, slots)):
             raise InvalidArgument(
-                f"{_NAME}: the mask is {list(mask.shape)}, but there are {rows} rows of {queries} "
+                f"{NAME}: the mask is {list(mask.shape)}, but there are {rows} rows of {queries} "
                 f"queries and {slots} keys; give attention_mask an entry for each key"
             )
     elif mask.dim() != 4 or not (mask.dtype == torch.bool or mask.is_floating_point()):
         raise InvalidArgument(
-            f"{_NAME}: a dense attention mask must be bools or floats [{rows}, heads or 1, "
+            f"{NAME}: a dense attention mask must be bools or floats [{rows}, heads or 1, "
             f"{queries}, {slots}], not {mask.dtype} {list(mask.shape)}"
         )
-
-
-def _offsets(keywords: dict[str, Any], shape: Shape) -> tuple[Tensor, Tensor] | None:
-    """Of a packed batch's documents, counting through all rows."""
-    rows, queries, slots = shape
-    cu_q, cu_k = keywords.get("cu_seq_lens_q"), keywords.get("cu_seq_lens_k")
-    if cu_q is None and cu_k is None:
-        return None
-    if cu_q is None or cu_k is None or cu_q.shape != cu_k.shape:
-        raise InvalidArgument(f"{_NAME}: give both cu_seq_lens_q and cu_seq_lens_k, of one size")
-    # Models pass the same keywords to cross-attention, and to each step on a cache.
-    if queries != slots and (cu_q[-1] != rows * queries or cu_k[-1] != rows * slots):
-        raise InvalidArgument(
-            f"{_NAME}: cu_seq_lens_q and cu_seq_lens_k end at {int(cu_q[-1])} and {int(cu_k[-1])}, "
-            f"but a layer has {rows * queries} queries and {rows * slots} keys; pad this batch"
-        )
-    return cu_q, cu_k
-
-
-def _documents_by_offsets(cu_q: Tensor, cu_k: Tensor, shape: Shape) -> Tensor:
-    """[B, Q, 1, 2]: the slots of each query's document."""
-    rows, queries, slots = shape
-    tokens = torch.arange(rows * queries, device=cu_q.device).view(rows, queries, 1)
-    document = torch.searchsorted(cu_q[1:].contiguous(), tokens, right=True)
-    # Tokens after the last offset get an empty document there.
-    ends = cu_k[torch.stack([document, document + 1], 3).clamp(max=len(cu_k) - 1)]
-    row_starts = slots * torch.arange(rows, device=cu_k.device).view(rows, 1, 1, 1)
-    return (ends - row_starts).clamp(0, slots)
-
-
-def _documents_by_positions(
-    position_ids: Tensor | None, shape: Shape, keys: Keys | None
-) -> Tensor | None:
-    """For causal attention: from where the positions last began anew, to the end of the row.
-
-    A model leaves packing out of its mask if it has padding, or a cache, as most do by default.
-    """
-    rows, queries, slots = shape
-    if position_ids is None or position_ids.shape[1:] != (queries,) or queries != slots:
-        return None
-    if keys is not None:
-        is_padding = ~keys.is_real.to(position_ids.device)
-        position_ids = torch.where(is_padding, position_ids.amax() + 1, position_ids)
-    is_first = position_ids == position_ids.amin(1, keepdim=True)
-    begins = (torch.arange(slots, device=is_first.device) * is_first).cummax(1).values
-    ends = torch.full_like(begins, slots)
-    return torch.stack([begins, ends], 2)[:, :, None].expand(rows, -1, -1, -1)
 
 
 def _key_ranges(mask: Mask, documents: Tensor | None, queries: int) -> Tensor:
     """[B, Q, R, 2], among the real keys."""
     ranges = mask.ranges.expand(-1, queries, -1, -1)
     if documents is not None:
-        ranges = ranges.clamp(*documents.to(ranges.device).split(1, 3))
+        begins, ends = documents.to(ranges.device).split(1, 3)
+        if mask.chunk_size is not None:
+            # A document's chunks count from its own first token.
+            places = mask.query_slots[:, None, None].expand_as(begins)
+            own = torch.cat([places - (places - begins) % mask.chunk_size, places + 1], 3)
+            ranges = own.where(begins > 0, ranges)
+        ranges = ranges.clamp(begins, ends)
     return mask.keys.ranks.gather(1, ranges.flatten(1)).view(ranges.shape)
 
 
@@ -154,7 +115,7 @@ def attention_forward(
     options: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": s_aux}
 
     if mask is None:
-        is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+        is_causal = bool(getattr(module, "is_causal", True) if is_causal is None else is_causal)
         options |= {"causal": is_causal, "window": _window(sliding_window)}
     elif isinstance(mask, Mask) and mask.hides_nothing:
         mask, is_causal = None, False
@@ -164,14 +125,16 @@ def attention_forward(
 
     keys = mask.keys if isinstance(mask, Mask) else None
     documents = None
-    if offsets := _offsets(keywords, shape):
+    given = keywords.get("cu_seq_lens_q"), keywords.get("cu_seq_lens_k")
+    if offsets := checked_offsets(*given, shape, is_causal, attention_mask):
         if mask is None and bias is None:
             cu_q, cu_k = offsets
         else:
-            documents = _documents_by_offsets(*offsets, shape)
-    elif is_causal:
-        documents = _documents_by_positions(keywords.get("position_ids"), shape, keys)
-        if mask is None and queries > 1:
+            documents = documents_by_offsets(*offsets, shape)
+    elif not isinstance(attention_mask, Tensor):
+        positions = keywords.get("position_ids")
+        documents = documents_by_positions(positions, shape, is_causal, attention_mask)
+        if mask is None and is_causal and queries > 1:
             options["alignment"] = "top_left"  # As under "sdpa".
 
     ranges = _key_ranges(mask, documents, queries) if isinstance(mask, Mask) else documents

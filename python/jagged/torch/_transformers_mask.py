@@ -11,6 +11,8 @@ from transformers import masking_utils
 
 from jagged import InvalidArgument
 
+NAME = 'attn_implementation="jagged"'
+
 # Whether a query sees a key, given the indices of the row, the head, the query and the key.
 MaskFunction = Callable[[Any, Any, Any, Any], Any]
 
@@ -25,10 +27,13 @@ _ONE_RUN = {
     "sliding_window_bidirectional_overlay",
     "sliding_window_overlay",
 }
+_CHUNKS = {"and_masks", "causal_mask_function", "chunked_overlay"}
+# The settings of models that may have cross-attention.
+_NOT_AN_ENCODER = ("is_decoder", "is_encoder_decoder", "add_cross_attention")
 # Any other mask is evaluated on about this many pairs at a time.
 _BLOCK = 1 << 22
 _READS_THE_MASK = (
-    'attn_implementation="jagged": this model computes with its attention mask itself, which needs '
+    f"{NAME}: this model computes with its attention mask itself, which needs "
     'a dense one; load it with attn_implementation="sdpa" or "eager"'
 )
 
@@ -62,13 +67,30 @@ class Mask:
     # generate() passes a mask that it made back to the model, which leaves it alone at this rank.
     ndim = 4
 
-    def __init__(self, keys: Keys, ranges: Tensor, parts: set[str]) -> None:
+    def __init__(
+        self,
+        keys: Keys,
+        ranges: Tensor,
+        parts: set[str],
+        *,
+        query_slots: Tensor,
+        has_padding_mask: bool,
+        config: object,
+    ) -> None:
         self.keys = keys
         # [B, Q, R, 2], in slots.
         self.ranges = ranges
         self.shape = torch.Size((len(ranges), 1, ranges.shape[1], keys.is_real.shape[1]))
         self.is_causal = "causal_mask_function" in parts
         self.hides_nothing = parts == {"bidirectional_mask_function"} and keys.indices is None
+        # [Q]: where the queries' own keys lie, in self-attention.
+        self.query_slots = query_slots
+        self.has_padding_mask = has_padding_mask
+        may_cross = any(getattr(config, name, False) for name in _NOT_AN_ENCODER)
+        self.is_of_encoder = not may_cross and self.shape[2] == self.shape[3]
+        self.chunk_size: int | None = (
+            getattr(config, "attention_chunk_size", None) if parts == _CHUNKS else None
+        )
 
     @classmethod
     def __torch_function__(cls, *_: object, **__: object) -> NoReturn:
@@ -124,6 +146,7 @@ def make_mask(
     attention_mask: Tensor | Mask | None = None,
     use_vmap: bool = False,
     device: torch.device | str = "cpu",
+    config: object = None,
     **_: object,
 ) -> Mask:
     """Called as transformers' sdpa_mask is."""
@@ -131,7 +154,7 @@ def make_mask(
         return attention_mask
     if attention_mask is not None and attention_mask.dim() != 2:
         raise InvalidArgument(
-            'attn_implementation="jagged": attention_mask must be [batch, keys] or [batch, heads '
+            f"{NAME}: attention_mask must be [batch, keys] or [batch, heads "
             f"or 1, queries, keys], not {list(attention_mask.shape)}"
         )
     padding = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
@@ -140,9 +163,11 @@ def make_mask(
     else:
         is_real = padding[:batch_size, kv_offset : kv_offset + kv_length].bool()
 
+    query_slots = torch.arange(q_length, device=device) + q_offset - kv_offset
+
     def by_bisection() -> Tensor:
         rows = torch.arange(batch_size, device=device)[:, None, None]
-        queries = (torch.arange(q_length, device=device) + q_offset).expand(batch_size, -1)
+        queries = (query_slots + kv_offset).expand(batch_size, -1)
 
         def sees(slots: Tensor) -> Tensor:
             seen: Tensor = mask_function(rows, 0, queries[..., None], slots + kv_offset)
@@ -172,4 +197,11 @@ def make_mask(
 
     parts = set(_parts_of(mask_function))
     ranges = by_bisection() if parts <= _ONE_RUN else by_evaluation()
-    return Mask(Keys.from_mask(is_real), ranges, parts)
+    return Mask(
+        Keys.from_mask(is_real),
+        ranges,
+        parts,
+        query_slots=query_slots.clamp(0, kv_length - 1),
+        has_padding_mask=padding is not None,
+        config=config,
+    )
