@@ -22,7 +22,7 @@ template <class AnyTensor>
 void add_functions_as_methods(const nb::module_& module, const std::string& spelling) {
   const nb::module_ re = nb::module_::import_("re");
   const nb::object pattern =
-      re.attr("compile")(R"(def ((?!_|record_)\w+)\((?:x|a|destination): (?:[^,[]*[ .])?)" +
+      re.attr("compile")(R"(def ((?!_|record_)\w+)\((?:x|a|destination): (?:[^,[)]*[ .])?)" +
                          spelling + R"(\b[^,)]*(.*))");
   auto type = nb::borrow<nb::class_<AnyTensor>>(nb::type<AnyTensor>());
   for (const auto [name, function] : nb::dict(module.attr("__dict__"))) {

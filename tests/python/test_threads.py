@@ -11,7 +11,7 @@ def printed(code, **environment):
     inherited = {name: text for name, text in os.environ.items() if name != "OMP_NUM_THREADS"}
     command = [sys.executable, "-c", f"import os, jagged\n{code}"]
     return subprocess.check_output(
-        command, env=inherited | environment, text=True, timeout=120
+        command, env=inherited | environment, text=True, timeout=30
     ).split()
 
 

@@ -58,5 +58,21 @@ TEST_F(DefaultThreads, AnInterruptEndsAnOperationButNoWriteInPlace) {
   }
 }
 
+TEST_F(DefaultThreads, AnInterruptEndsAKernelThatIsOneTask) {
+  const JaggedTensor x = Random(1).normal({1500}, {1, 8});
+  const JaggedTensor tokens = select(x, 2, 0);
+  const auto attend = [](const JaggedTensor& q) { return scaled_dot_product_attention(q, q, q); };
+  const auto pullback = vjp(attend, x).second;
+  const auto interrupted = [](const auto& call) {
+    // More than the kernels that any of them launches.
+    checks_left = 20;
+    call();
+  };
+  detail::set_interrupt_check(stop_in_time);
+  EXPECT_THROW(interrupted([&] { pullback(x); }), Stopped);
+  EXPECT_THROW(interrupted([&] { maxsim(tokens, tokens); }), Stopped);
+  EXPECT_THROW(interrupted([&] { linear(tokens, ones({4096, 8})); }), Stopped);
+}
+
 }  // namespace
 }  // namespace jagged::test

@@ -9,6 +9,8 @@ namespace {
 
 // Costs are in multiply-adds. This many take about as long as waking a thread.
 constexpr double kLeastTaskCost = 1e6;
+// An operation can be interrupted only between its tasks.
+constexpr double kMostTaskCost = 4e9;
 // The last tasks decide how long threads wait for each other, so each gets many.
 constexpr double kTasksPerThread = 24;
 // The narrow kernel reads fastest with all heads together, so its sequences are cut less.
@@ -111,14 +113,15 @@ Span wave_from(const AttentionArgs& args, const Segments& segments, int64_t firs
 AttentionPlan::AttentionPlan(const AttentionArgs& args, const Segments& segments, Span wave,
                              int threads, std::pmr::memory_resource* memory)
     : tasks(memory), splits(memory), partial_offsets(1, 0, memory) {
-  double target = INFINITY;
-  double narrow_target = INFINITY;
+  double target = kMostTaskCost;
+  double narrow_target = kMostTaskCost;
   if (threads > 1) {
     double total = 0;
     for (int64_t i = wave.begin; i < wave.end; ++i)
       total += SegmentSize(args, segments[i]).whole_cost();
-    target = std::max(total / (threads * kTasksPerThread), kLeastTaskCost);
-    narrow_target = std::max(total / (threads * kNarrowTasksPerThread), kLeastTaskCost);
+    target = std::clamp(total / (threads * kTasksPerThread), kLeastTaskCost, kMostTaskCost);
+    narrow_target =
+        std::clamp(total / (threads * kNarrowTasksPerThread), kLeastTaskCost, kMostTaskCost);
   }
 
   // Cheap segments share a task with their neighbours in memory.

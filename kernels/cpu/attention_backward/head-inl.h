@@ -16,6 +16,7 @@
 #include "kernels/cpu/attention_backward/relative_tables.h"
 #include "kernels/cpu/attention_backward/scores-inl.h"
 #include "kernels/cpu/attention_backward/sequence.h"
+#include "kernels/interface/interrupts.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
@@ -105,6 +106,7 @@ class HeadBackward {
     const Mask& mask = variant_.mask();
     const Span all{0, listed_.size()};
     for_each_block(mask.visible(all, among), kBackwardKeyBlock, [&](Span block) HWY_ATTR {
+      check_for_interrupt();
       staged_ = mask.visible(all, block);
       if (staged_.empty()) return;
       read_rows(x_.key, key_rows(staged_), like_keys(work_.keys));

@@ -8,6 +8,7 @@
 
 #include "kernels/cpu/int8/band.h"
 #include "kernels/cpu/matmul/block.h"
+#include "kernels/interface/interrupts.h"
 #include "kernels/interface/scratch.h"
 
 namespace jagged::kernels::cpu {
@@ -74,7 +75,10 @@ void int8_linear(const Int8LinearArgs& args, Resources& resources) {
         {strip.begin * kMostInt8Columns, std::min(strip.end * kMostInt8Columns, args.columns)});
   };
   if (workers > 1) return resources.parallel_for(bands * strips, run);
-  for (int64_t band = 0; band < bands; ++band) run(band, 0);
+  for (int64_t band = 0; band < bands; ++band) {
+    check_for_interrupt();
+    run(band, 0);
+  }
 }
 
 }  // namespace jagged::kernels::cpu

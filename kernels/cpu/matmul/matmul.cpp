@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/cpu/matmul/block.h"
+#include "kernels/interface/interrupts.h"
 #include "kernels/interface/scratch.h"
 
 namespace jagged::kernels::cpu {
@@ -135,6 +136,7 @@ void multiply_all(const Args& args, const Epilogue& epilogue, Resources& resourc
       units.for_each_block(
           {index == from.product ? from.unit : 0, index == to.product ? to.unit : units.count()},
           [&](Span rows, Span columns) {
+            check_for_interrupt();
             multiply({product, epilogue, rows, columns}, {own, own + needs.panels});
           });
     }

@@ -13,6 +13,7 @@
 #include "kernels/cpu/maxsim/plan.h"
 #include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/shuffle-inl.h"
+#include "kernels/interface/interrupts.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
@@ -174,6 +175,7 @@ void find_matches(const MaxSimPairs& pairs, const MaxSimTask& task,
     transpose_to_panels(queries, depth, workspace);
     for (TokenBlocks documents(pairs.documents, task.documents, kMostDocumentTokens);
          documents.next();) {
+      check_for_interrupt();
       const Rows<const float> products =
           multiply_blocks(documents, queries.size(), depth, workspace);
       for (const TokenBlocks::Part& document : documents.parts()) {

@@ -4,8 +4,12 @@
 #include <array>
 #include <numeric>
 
+#include "kernels/interface/interrupts.h"
+
 namespace jagged::kernels::cpu {
 namespace {
+
+constexpr int64_t kShortestToInterrupt = 1 << 16;
 
 constexpr auto kPrecedes = [](const Ranked& a, const Ranked& b) { return a.precedes(b); };
 
@@ -24,6 +28,7 @@ void Shortlist::radix_sort() {
   Ranked* spare = entries_ + size_;
   for (int shift = 0; shift < 64; shift += 8) {
     if ((differing >> shift & 0xFF) == 0) continue;
+    if (size_ >= kShortestToInterrupt) check_for_interrupt();
     const auto digit = [&](const Ranked& entry) { return ~entry.key >> shift & 0xFF; };
     std::array<int64_t, 256> next = {};
     for (const Ranked& entry : std::span(entries_, size_)) ++next[digit(entry)];

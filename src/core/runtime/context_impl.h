@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "jagged/context.h"
+#include "kernels/interface/interrupts.h"
 #include "kernels/interface/kernel.h"
-#include "src/core/runtime/interrupts.h"
 #include "src/core/runtime/memory.h"
 #include "src/core/runtime/stream.h"
 #include "src/core/runtime/workers.h"

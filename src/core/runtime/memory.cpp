@@ -20,11 +20,14 @@ constexpr size_t kHugePage = size_t{2} << 20;
 // What the pool may keep beyond twice the most that was ever in use.
 constexpr size_t kCacheAllowance = size_t{64} << 20;
 
-constexpr size_t kLargestExactBlock = size_t{64} << 10;
+// A large block may be lent for half its size, which saves memory. Small ones, which are most, keep
+// to their own size, so a repeated call finds them all.
+constexpr size_t kLargestSmallBlock = size_t{64} << 10;
 
-// Eight sizes per doubling: batches of similar size reuse each other's blocks.
+// Eight large sizes per doubling, and one small: batches of similar size reuse each other's blocks.
 size_t size_class(size_t bytes) {
-  const size_t step = std::max(std::bit_floor(bytes) / 8, Allocator::kAlignment);
+  if (bytes <= kLargestSmallBlock) return std::max(std::bit_ceil(bytes), Allocator::kAlignment);
+  const size_t step = std::bit_floor(bytes) / 8;
   return (bytes + step - 1) / step * step;
 }
 
@@ -110,10 +113,8 @@ void* Memory::do_allocate(size_t bytes, size_t /*alignment*/) {
 }
 
 void* Memory::take_from_pool(size_t bytes) {
-  const size_t capacity = size_class(std::max<size_t>(bytes, 1));
-  // Borrowing a larger block saves memory, but a later request may then miss it. So small ones,
-  // which are most, keep to their own size, and a repeated call finds them all.
-  const size_t largest = capacity <= kLargestExactBlock ? capacity : 2 * capacity;
+  const size_t capacity = size_class(bytes);
+  const size_t largest = capacity <= kLargestSmallBlock ? capacity : 2 * capacity;
   auto block = free_.lower_bound(capacity);
   if (block == free_.end() || block->first > largest) {
     const bool may_shrink = caching_ == Caching::bounded;

@@ -7,13 +7,16 @@
 #include <atomic>
 #include <cfenv>
 #include <chrono>
+#include <condition_variable>
 #include <exception>
 #include <latch>
+#include <mutex>
 #include <thread>
 #include <unsupported/Eigen/CXX11/ThreadPool>
+#include <utility>
 
 #include "jagged/error.h"
-#include "src/core/runtime/interrupts.h"
+#include "kernels/interface/interrupts.h"
 
 namespace jagged {
 namespace {
@@ -32,19 +35,21 @@ class Job {
     std::fenv_t own;
     std::fegetenv(&own);
     std::fesetenv(&floating_point_);
-    work(worker, false);
+    const auto* outer = std::exchange(helped_job_failed, &failed_);
+    work(worker);
+    helped_job_failed = outer;
     std::fesetenv(&own);
   }
 
-  void work(int worker, bool is_caller) noexcept {
+  void work(int worker) noexcept {
     for (int64_t index = next_++; index < count_; index = next_++) {
-      try {
-        if (is_caller) check_for_interrupt();
-        if (!failed_) task_(index, worker);
-      } catch (...) {
-        if (!failed_.exchange(true)) error_ = std::current_exception();
-      }
-      if (++finished_ == count_) done_.count_down();
+      unless_failed([&] {
+        check_for_interrupt();
+        task_(index, worker);
+      });
+      if (++finished_ < count_) continue;
+      const std::lock_guard lock(mutex_);
+      done_.notify_one();
     }
   }
 
@@ -55,17 +60,33 @@ class Job {
     constexpr auto kSpin = std::chrono::microseconds(200);
     const auto deadline = std::chrono::steady_clock::now() + kSpin;
     while (!is_done() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
-    done_.wait();
-    if (error_) std::rethrow_exception(error_);
+    while (!is_done() && !ends_soon()) unless_failed(check_for_interrupt);
+    // Taken, so that it dies on this thread and not with the job's last helper.
+    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
  private:
+  template <class Step>
+  void unless_failed(const Step& step) noexcept {
+    try {
+      if (!failed_) step();
+    } catch (...) {
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
+  bool ends_soon() {
+    std::unique_lock lock(mutex_);
+    return done_.wait_for(lock, std::chrono::milliseconds(50), [&] { return is_done(); });
+  }
+
   const int64_t count_;
   const kernels::Resources::Task& task_;
   std::fenv_t floating_point_ = {};
   std::atomic<int64_t> next_ = 0;
   std::atomic<int64_t> finished_ = 0;
-  std::latch done_{1};
+  std::mutex mutex_;
+  std::condition_variable done_;
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
 };
@@ -166,7 +187,7 @@ void Workers::parallel_for(int64_t count, const kernels::Resources::Task& task) 
     }
   }
   // After the host's pool this finds nothing left, unless the host ran no body at all.
-  job->work(0, true);
+  job->work(0);
   job->finish();
 }
 

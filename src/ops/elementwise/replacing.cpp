@@ -37,6 +37,10 @@ Array replace_not_finite(const Array& x, const NanToNumOptions& options) {
     return replacement("nan_to_num", what, value, x);
   };
   const double largest = largest_finite(x.dtype());
+  if (!options.posinf && !options.neginf) {
+    const Array finite = x.visit([&](const auto& own) { return clamp(own, -largest, largest); });
+    return where(isnan(x), with("nan", options.nan), finite);
+  }
   const Array for_infinity = where(0 < x, with("posinf", options.posinf.value_or(largest)),
                                    with("neginf", options.neginf.value_or(-largest)));
   return where(isfinite(x), x, where(isnan(x), with("nan", options.nan), for_infinity));

@@ -1,6 +1,8 @@
+// How a long kernel ends early.
 #pragma once
 
 #include <atomic>
+#include <exception>
 
 namespace jagged {
 
@@ -22,7 +24,16 @@ class Uninterruptible {
 // See detail::set_interrupt_check.
 inline constinit std::atomic<void (*)()> interrupt_check = nullptr;
 
+// On a thread that helps with another's job: whether that job has failed.
+inline thread_local constinit const std::atomic<bool>* helped_job_failed = nullptr;
+
+// Called between tasks, and by any task that may run for long.
 inline void check_for_interrupt() {
+  if (helped_job_failed != nullptr) {
+    // The job reports only its first error, so nobody sees this one.
+    if (helped_job_failed->load(std::memory_order_relaxed)) throw std::exception();
+    return;
+  }
   void (*const check)() = interrupt_check.load(std::memory_order_relaxed);
   if (check == nullptr || Uninterruptible::is_active()) return;
   // It may run a signal's handler, which may call operations.
