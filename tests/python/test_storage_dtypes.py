@@ -116,8 +116,6 @@ REFUSED = {
     "softmax": lambda x: jagged.softmax(x, 0),
     "linear": lambda x: jagged.linear(x, torch.ones(3, 2)),
     "embedding": lambda x: jagged.embedding(x, torch.ones(2, 3)),
-    "index_select": lambda x: jagged.index_select(torch.ones(2), 0, x),
-    "from_lengths": Ragged.from_lengths,
 }
 
 
@@ -129,3 +127,10 @@ def test_the_cast_that_an_error_names_is_accepted(name, dtype):
         REFUSED[name](x)
     cast = re.search(r"to\(x, DType::(\w+)\)", str(refusal.value))[1]
     REFUSED[name](jagged.to(x, DType[cast]))
+
+
+@pytest.mark.parametrize("dtype", STORAGE)
+def test_lengths_and_indices_may_have_any_integer_type(dtype):
+    x = jagged.to(torch.tensor([2, 0]), dtype)
+    assert jagged.JaggedTensor(torch.arange(2), Ragged.from_lengths(x)).tolist() == [[0, 1], []]
+    assert jagged.index_select(torch.tensor([5, 6, 7]), 0, x).tolist() == [7, 5]
