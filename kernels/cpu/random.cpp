@@ -154,9 +154,10 @@ void draw_random(const RandomArgs& args, Resources& resources) {
 }
 
 void find_nucleus(const NucleusArgs& args, Resources& resources) {
-  parallel_spans(resources, args.rows, args.width * std::bit_width(NucleusArgs::kFirstBit),
-                 [&](Span rows) { HWY_DYNAMIC_DISPATCH(find_least)
-                                  (args, rows); });
+  const int64_t bytes_for_all_passes = args.width * std::bit_width(NucleusArgs::kFirstBit);
+  parallel_spans(resources, args.rows, bytes_for_all_passes, [&](Span some_rows) {
+    HWY_DYNAMIC_DISPATCH(find_least)(args, some_rows);
+  });
 }
 
 }  // namespace jagged::kernels::cpu

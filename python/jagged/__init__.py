@@ -19,7 +19,7 @@ from jagged._gradients import Pullback as Pullback
 from jagged._gradients import ValueAndGrad as ValueAndGrad
 from jagged._gradients import value_and_grad as value_and_grad
 from jagged._gradients import vjp as vjp
-from jagged._lists import from_sequences as from_sequences  # type: ignore[assignment]
+from jagged._lists import from_sequences as from_sequences
 from jagged._lists import nested_tensor as nested_tensor
 from jagged._lists import tensor as tensor
 from jagged._torch_nested import from_torch_nested as from_torch_nested

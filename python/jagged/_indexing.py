@@ -92,8 +92,8 @@ def _sliced(x: _Indexed, dim: int, part: builtins.slice) -> _Indexed:
     if step is None:
         step = 1
     if type(step) is int and step < 0:
-        mirrored = (None if bound is None else -1 - bound for bound in (start, stop))
-        return _sliced(x.flip(dim), dim, slice(*mirrored, -step))
+        start, stop = (None if bound is None else -1 - bound for bound in (start, stop))
+        return _sliced(x.flip(dim), dim, slice(start, stop, -step))
     if isinstance(x, NestedTensor) and _is_ragged(x, dim) and step > 1:
         if dim > 1:
             return NestedTensor(_sliced(x.inner(), dim - 1, part), x.ragged())
@@ -166,7 +166,7 @@ def _take_tokens(x: JaggedTensor, positions: Tensor) -> Tensor:
     """[B, K, ...] for positions [B, K] or [1, K], with the ragged dimension at 1."""
     lengths = x.lengths().to(x.device)[:, None]
     own = _from_start(positions.to(x.device), lengths)
-    index = own.view((*own.shape, *[1] * (x.dim() - 2))).expand((*own.shape, *x.shape[2:]))
+    index: Tensor = own.view((*own.shape, *[1] * (x.dim() - 2))).expand((*own.shape, *x.shape[2:]))
     return _core.gather(x, 1, index)
 
 

@@ -80,7 +80,7 @@ def tensor(data: object, dtype: "_DTypeLike | None" = None) -> Tensor:
     """Copies a number, an array, or nested lists of one length. Python's floats become float32."""
     if not hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__"):
         return _tokens("tensor", data, dtype)
-    copy = _core.clone(cast(Any, data))
+    copy: Tensor = _core.clone(cast(Any, data))
     return copy if dtype is None else to(copy, dtype)
 
 

@@ -20,7 +20,9 @@ def _is_array(x: object) -> bool:
 
 
 def _is_int(x: object) -> bool:
-    return isinstance(x, numbers.Integral) and type(x) is not bool and -(2**63) <= int(x) < 2**63
+    return (
+        not isinstance(x, bool) and isinstance(x, numbers.Integral) and -(2**63) <= int(x) < 2**63
+    )
 
 
 def _is_list(x: object) -> bool:

@@ -112,7 +112,9 @@ WRONG_CALLS = {
     "jagged.scaled_dot_product_attention(X, X, X, window=5)": (
         "scaled_dot_product_attention: window must be a pair of int, not 5"
     ),
-    "jagged.load_onnx('m.onnx', weights=DType.int8)": "load_onnx: weights must be a str, not DType.int8",
+    "jagged.load_onnx('m.onnx', weights=DType.int8)": (
+        "load_onnx: weights must be a str, not DType.int8"
+    ),
 }
 
 
