@@ -34,7 +34,7 @@ void def_binary_loss(nb::module_& m) {
         enum : uint8_t { kMean, kSum, kNone };
         const auto how =
             choose<int>("reduction", reduction, {{"mean", kMean}, {"sum", kSum}, {"none", kNone}});
-        const auto losses = binary_cross_entropy_per_logit(
+        auto losses = binary_cross_entropy_per_logit(
             unwrapped(logits), unwrapped(targets), {loss_weight(weight), loss_weight(pos_weight)});
         if (how == kNone) return losses;
         return how == kMean ? mean(losses) : sum(losses);

@@ -35,6 +35,7 @@ void add_functions_as_methods(const nb::module_& module, const std::string& spel
       const bool takes_list = rest.starts_with(", shape:") || rest.starts_with(", dims:");
       const auto def = [&](const std::string& after_self) {
         const std::string text = nb::str(name).c_str();
+        const std::string head = "def " + text + "(self";
         type.def(
             text.c_str(),
             [function = nb::borrow(function), takes_list](const nb::args& args,
@@ -42,7 +43,7 @@ void add_functions_as_methods(const nb::module_& module, const std::string& spel
               return takes_list ? function(*with_list_gathered(args), **kwargs)
                                 : function(*args, **kwargs);
             },
-            nb::sig(("def " + text + "(self" + after_self).c_str()),
+            nb::sig((head + after_self).c_str()),
             overload[1].is_none() ? "" : nb::str(overload[1]).c_str());
       };
       def(rest);

@@ -38,7 +38,7 @@ TEST(Arguments, OnlyAnIntegerCompilesAsADimensionASizeOrAnIndex) {
 }
 
 TEST(Arguments, MaxAndMinCompareTwoTensorsAndTakeNoFloat) {
-  const auto both = [](auto x, auto y) -> decltype(max(x, y) - min(x, y)) {
+  const auto both = [](const auto& x, const auto& y) -> decltype(max(x, y) - min(x, y)) {
     return max(x, y) - min(x, y);
   };
   EXPECT_EQ(floats(both(tensor<float>({1, 5}), tensor<float>({3, 2}))), (Floats{2, 3}));

@@ -54,7 +54,7 @@ std::optional<Ragged> place_plain_list(const Index* list, bool are_offsets,
   }
   if (std::cmp_greater(all_bits, kernels::kMaxElements / (count + 1))) return std::nullopt;
 
-  const Ragged packed = make_ragged(std::move(lengths));
+  Ragged packed = make_ragged(std::move(lengths));
   const kernels::Summary summary{.min = packed.min_seqlen().value(),
                                  .max = packed.max_seqlen().value()};
   if (rule.hints.check(summary, count)) return std::nullopt;

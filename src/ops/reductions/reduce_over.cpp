@@ -73,21 +73,21 @@ Tensor reduce_batch(const JaggedTensor& x, const Dims& dims, const Reducer& redu
 
 }  // namespace
 
-Array reduce_over(std::string_view operation, const Array& x, const Dims& given, bool keepdim,
+Array reduce_over(std::string_view operation, const Array& x, const Dims& dims, bool keepdim,
                   const Reducer& reducer) {
-  if (given.empty()) fail(operation, "the list of dimensions is empty; leave it out to reduce all");
+  if (dims.empty()) fail(operation, "the list of dimensions is empty; leave it out to reduce all");
   // As in PyTorch, a single number counts as a list of one.
-  if (x.dim() == 0 && given.size() == 1 && (given[0] == 0 || given[0] == -1)) {
+  if (x.dim() == 0 && dims.size() == 1 && (dims[0] == 0 || dims[0] == -1)) {
     return squeeze(reducer(unsqueeze(x, 0), 0), 0);
   }
-  const Dims dims = wrap_dims(operation, x, given);
+  const Dims reduced = wrap_dims(operation, x, dims);
   const JaggedTensor* batch = x.batch();
-  Array result = batch != nullptr && is_among(batch->ragged_dim(), dims)
-                     ? reduce_tokens(*batch, dims, reducer)
-                 : batch != nullptr && dims.front() == 0 ? reduce_batch(*batch, dims, reducer)
-                                                         : reduce_features(x, dims, reducer);
+  Array result = batch != nullptr && is_among(batch->ragged_dim(), reduced)
+                     ? reduce_tokens(*batch, reduced, reducer)
+                 : batch != nullptr && reduced.front() == 0 ? reduce_batch(*batch, reduced, reducer)
+                                                            : reduce_features(x, reduced, reducer);
   if (!keepdim) return result;
-  for (const int64_t dim : dims) result = unsqueeze(result, dim);
+  for (const int64_t dim : reduced) result = unsqueeze(result, dim);
   return result;
 }
 
