@@ -1,4 +1,4 @@
-"""Runs the Spark code of docs/cluster.md on a local session. `make check-spark` starts it."""
+"""Runs the Spark code of the page on clusters, on a local session, for `make check-spark`."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from pyspark.sql import SparkSession
 
 import corpus
 
-PAGE = Path(__file__).resolve().parents[2] / "docs/cluster.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/reference/cluster.md"
 
 os.environ.update(
     SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="localhost", PYSPARK_PYTHON=sys.executable

@@ -25,7 +25,7 @@ target_include_directories(docs-code SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_compile_options(docs-code PRIVATE -O0 -fno-sanitize=all -Wno-unused -Wno-unused-parameter)
 set_target_properties(docs-code PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
+file(GLOB_RECURSE pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
 if(TARGET jagged_cuda_runtime)
   target_link_libraries(docs-code PRIVATE jagged_cuda_runtime)

@@ -238,7 +238,7 @@ def test_torch_nested_round_trip():
 
 
 def test_the_manuals_example_runs():
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/python.md").read_text()
     names = {}
     exec(page.split("```python")[2].split("```")[0], names)
     assert_attention(names["output"], *[names["values"]] * 3, [1, 1, 4])

@@ -9,8 +9,8 @@ import torch
 import jagged
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TABLE = (ROOT / "docs/operations.md").read_text()
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TABLE = (ROOT / "docs/reference/operations.md").read_text()
 
 FLOATS = {torch.float32, torch.float16, torch.bfloat16}
 INTEGERS = {torch.int32, torch.int64}

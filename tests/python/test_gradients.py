@@ -135,6 +135,6 @@ def test_mistakes_are_named(function, options, message):
 
 
 def test_the_manuals_example_prints_what_it_shows(capsys):
-    page = (Path(__file__).parents[2] / "docs/gradients.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/gradients.md").read_text()
     exec(page.split("```python")[1].split("```")[0], {})
     assert capsys.readouterr().out.split() == page.split("```text")[1].split("```")[0].split()

@@ -147,7 +147,7 @@ def test_a_context_writes_a_profile(tmp_path):
 
 
 def test_the_manuals_example_runs():
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/python.md").read_text()
     names = {}
     exec(page.split("```python")[1].split("```")[0], names)
     assert torch.equal(names["padded"][1, 0], names["values"][3])

@@ -47,7 +47,7 @@ def test_a_cache_feeds_one_trace():
 
 
 def test_the_manuals_example_runs():
-    page = (Path(__file__).parents[2] / "docs/paged.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/paged.md").read_text()
     names = {}
     exec(page.split("```python")[1].split("```")[0], names)
     assert names["cache"].free_pages == 64 - 6

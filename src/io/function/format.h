@@ -10,7 +10,7 @@
 #include "src/io/file_access.h"
 
 // A saved Function is a safetensors file. Its tensors are the constants, named by their numbers,
-// and its metadata has the rest. docs/saved-functions.md states the format.
+// and its metadata has the rest. docs/reference/saved-functions.md states the format.
 namespace jagged::io {
 
 inline constexpr std::string_view kFunctionVersion = "1";

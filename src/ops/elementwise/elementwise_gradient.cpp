@@ -1,4 +1,4 @@
-// docs/gradients.md says what these choose at kinks and ties.
+// docs/reference/gradients.md says what these choose at kinks and ties.
 
 #include "src/ops/elementwise/elementwise_gradient.h"
 
