@@ -99,7 +99,7 @@ test-newest:
 	@scripts/install-packages library
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(NEWEST) --channel conda-forge gxx_linux-64 \
 	  cmake ninja libhwy fmt eigen nlohmann_json gtest gmock benchmark cli11 cpp-httplib dlpack \
-	  libutf8proc openssl protozero
+	  libutf8proc openssl pcre2 prometheus-cpp protozero
 	$(NEWEST)/bin/cmake --preset newest --log-level=WARNING \
 	  -DBACKTRACE_LIBRARY=$$(g++ -print-file-name=libbacktrace.a)
 	$(NEWEST)/bin/cmake --build build/newest

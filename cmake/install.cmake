@@ -72,12 +72,14 @@ install(FILES ${PROJECT_BINARY_DIR}/jaggedConfig.cmake ${PROJECT_BINARY_DIR}/jag
 install_pkg_config(jagged "${PROJECT_DESCRIPTION}" "" ${pc_libraries})
 
 if(TARGET jagged_models)
-  bundle_libraries(${bundle_folder} ${is_static} utf8proc jagged_utf8proc)
+  bundle_libraries(${bundle_folder} ${is_static} bundled jagged_pcre2 jagged_utf8proc)
   set(pc_libraries "-L\${libdir}" -ljagged_models)
   if(is_static)
-    target_link_libraries(jagged_models
-      PRIVATE $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${bundle_folder}/${utf8proc}>)
-    list(APPEND pc_libraries "\${libdir}/jagged/${utf8proc}")
+    foreach(name IN LISTS bundled)
+      target_link_libraries(jagged_models
+        PRIVATE $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${bundle_folder}/${name}>)
+      list(APPEND pc_libraries "\${libdir}/jagged/${name}")
+    endforeach()
   else()
     set_property(TARGET jagged_models APPEND PROPERTY INSTALL_RPATH $ORIGIN $ORIGIN/jagged)
   endif()

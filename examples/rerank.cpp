@@ -1,36 +1,16 @@
-// Ranks documents for a query by late interaction, on an encoder's hidden states: each of the
-// query's tokens scores its cosine with the document's closest token.
+// Ranks documents for a query with a cross-encoder: rerank MODEL_FOLDER QUERY DOCUMENT...
 
-#include <jagged/jagged.h>
-#include <jagged/models/encoder.h>
+#include <jagged/models/reranker.h>
 
 #include <iostream>
-#include <string>
-#include <vector>
 
 int main(int argc, char** argv) try {
-  if (argc < 4) {
-    std::cerr << "Usage: rerank MODEL_FOLDER QUERY DOCUMENT...\n";
-    return 2;
-  }
-  const std::string query = argv[2];
+  if (argc < 4) throw std::invalid_argument("give a model's folder, a query and some documents");
   const std::vector<std::string> documents(argv + 3, argv + argc);
-
-  // [texts, j, hidden_size], with a unit vector for each token.
-  const auto encoder = jagged::models::Encoder::load(argv[1]);
-  const auto token_vectors = [&](const std::vector<std::string>& texts) {
-    return normalize(encoder.hidden_states(encoder.tokenizer().encode_batch(texts).ids));
-  };
-
-  // [documents, j, query tokens]. Nothing is padded, so the maximum needs no mask.
-  const jagged::JaggedTensor cosines = linear(token_vectors(documents), token_vectors({query})[0]);
-  const jagged::Tensor scores = sum(max(cosines, jagged::kRaggedDim), -1);
-
-  const std::vector<float> numbers = scores.to_vector<float>();
-  for (const int64_t i : topk(scores, scores.size(0)).indices.to_vector<int64_t>()) {
-    std::cout << numbers[i] << '\t' << documents[i] << '\n';
+  const auto reranker = jagged::models::Reranker::load(argv[1]);
+  for (const auto& ranked : reranker.rank(argv[2], documents)) {
+    std::cout << ranked.score << '\t' << documents[ranked.index] << '\n';
   }
-  return 0;
 } catch (const std::exception& error) {
   std::cerr << "rerank: " << error.what() << '\n';
   return 1;

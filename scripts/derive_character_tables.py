@@ -1,17 +1,19 @@
 """Prints the tokenizer's character_tables.h, from what `tokenizers` does with each code point.
 
-That library takes its categories, decompositions and cases from three versions of Unicode, so no
+That library takes its categories, decompositions and cases from several versions of Unicode, so no
 other library agrees with it on all of them.
 """
 
+import struct
 import textwrap
 from collections.abc import Callable, Iterable
 
-from tokenizers import normalizers, pre_tokenizers
+from tokenizers import Regex, normalizers, pre_tokenizers
 
 CHARACTERS = [chr(c) for c in range(0x110000) if not 0xD800 <= c < 0xE000]
 # The marks with the highest and the lowest combining class.
 LAST_MARK, FIRST_MARK = "\u0345", "\u0334"
+CATEGORIES = textwrap.wrap("CcCfCnCoLlLmLoLtLuMcMeMnNdNlNoPcPdPePfPiPoPsScSkSmSoZlZpZs", 2)
 
 HEAD = """\
 #pragma once
@@ -20,7 +22,7 @@ HEAD = """\
 
 #include <cstdint>
 
-namespace jagged::models::wordpiece::tables {
+namespace jagged::models::tokenizer::tables {
 
 struct Range {
   char32_t first, last;
@@ -32,8 +34,14 @@ struct CaseRun {
   int32_t step, offset;
 };
 
+// The general category in regular expressions, from `first` up to the next run.
+struct CategoryRun {
+  char32_t first;
+  char name[3];
+};
+
 // clang-format off"""
-TAIL = "// clang-format on\n\n}  // namespace jagged::models::wordpiece::tables"
+TAIL = "// clang-format on\n\n}  // namespace jagged::models::tokenizer::tables"
 
 
 def bert_stage(stage: str) -> Callable[[str], str]:
@@ -68,6 +76,30 @@ def case_runs() -> list[str]:
     return [f"{{{first:#x},{last:#x},{step},{offset}}}" for first, last, step, offset in runs]
 
 
+def category_runs() -> list[str]:
+    text, runs = "".join(CHARACTERS), []
+    for name in CATEGORIES:
+        keep = pre_tokenizers.Split(Regex(rf"\p{{{name}}}+"), "removed", invert=True)
+        runs += [(ord(run[0]), name) for run, _ in keep.pre_tokenize_str(text)]
+    return [f'{{{first:#x},"{name}"}}' for first, name in sorted(runs)]
+
+
+def joined_by_nfc() -> set[str]:
+    nfd = normalizers.NFD().normalize_str
+    return {part for parts in map(nfd, CHARACTERS) if len(parts) > 1 for part in parts}
+
+
+def replacing_graphemes_of_a() -> Callable[[str], str]:
+    """SentencePiece's normalizer with one rule, which turns a grapheme that begins with a into b."""
+    units = [0] * 512
+    units[0] = 256 << 10
+    units[256 ^ ord("a")] = 1 << 10 | 1 << 8 | ord("a")
+    units[256 ^ ord("a") ^ 1] = 1 << 31
+    rules = struct.pack("<513I", 4 * len(units), *units) + b"b\0"
+    normalize: Callable[[str], str] = normalizers.Precompiled(rules).normalize_str
+    return normalize
+
+
 def table(declaration: str, entries: Iterable[str]) -> str:
     lines = textwrap.wrap(", ".join(entries), 100, initial_indent="  ", subsequent_indent="  ")
     return "\n".join([f"inline constexpr {declaration}[] = {{", *lines, "};"])
@@ -76,7 +108,10 @@ def table(declaration: str, entries: Iterable[str]) -> str:
 def header() -> str:
     clean, pad, strip = map(bert_stage, ["clean_text", "handle_chinese_chars", "strip_accents"])
     split = pre_tokenizers.BertPreTokenizer().pre_tokenize_str
-    nfd = normalizers.NFD().normalize_str
+    digits = pre_tokenizers.Digits().pre_tokenize_str
+    words = pre_tokenizers.Whitespace().pre_tokenize_str
+    nfd, nfkd = normalizers.NFD().normalize_str, normalizers.NFKD().normalize_str
+    replace, joined = replacing_graphemes_of_a(), joined_by_nfc()
 
     def is_moved_by_nfd(c: str) -> bool:
         return nfd(LAST_MARK + c) != LAST_MARK + c or nfd(c + FIRST_MARK) != c + FIRST_MARK
@@ -88,9 +123,16 @@ def header() -> str:
         "kPunctuation": lambda c: len(split(f"a{c}a")) == 3,
         "kAccents": lambda c: strip(c) == "",
         "kDecomposedOrReordered": is_moved_by_nfd,
+        "kCompatibilityForms": lambda c: nfkd(c) != nfd(c),
+        "kComposing": joined.__contains__,
+        "kGraphemeExtenders": lambda c: replace("a" + c) == "b",
+        "kNumeric": lambda c: len(digits(f"a{c}a")) == 3,
+        "kWordCharacters": lambda c: len(words(f"a{c}a")) == 1,
     }
     tables = [table(f"Range {name}", ranges(belongs)) for name, belongs in classes.items()]
-    return "\n".join([HEAD, *tables, table("CaseRun kCapitals", case_runs()), TAIL])
+    tables.append(table("CaseRun kCapitals", case_runs()))
+    tables.append(table("CategoryRun kCategories", category_runs()))
+    return "\n".join([HEAD, *tables, TAIL])
 
 
 if __name__ == "__main__":

@@ -63,11 +63,11 @@ if(TARGET jagged_models)
   target_link_libraries(jagged-tests PRIVATE jagged_models)
 endif()
 
-if(TARGET example-rerank)
-  target_sources(jagged-tests PRIVATE examples/rerank_test.cpp)
-  add_dependencies(jagged-tests example-rerank)
-  set_source_files_properties(examples/rerank_test.cpp PROPERTIES
-    COMPILE_DEFINITIONS "JAGGED_RERANK=\"$<TARGET_FILE:example-rerank>\"")
+if(TARGET example-late_interaction)
+  target_sources(jagged-tests PRIVATE examples/late_interaction_test.cpp)
+  add_dependencies(jagged-tests example-late_interaction)
+  set_source_files_properties(examples/late_interaction_test.cpp PROPERTIES
+    COMPILE_DEFINITIONS "JAGGED_LATE_INTERACTION=\"$<TARGET_FILE:example-late_interaction>\"")
 endif()
 
 if(JAGGED_BUILD_TOOLS)
@@ -81,7 +81,7 @@ if(JAGGED_BUILD_TOOLS)
   # Python's tests reach the models' stages, and a C++ process, through these.
   foreach(model encoder decoder function)
     add_executable(jagged-${model}-probe python/probes/${model}_probe.cpp)
-    target_link_libraries(jagged-${model}-probe PRIVATE jagged_generate_parts)
+    target_link_libraries(jagged-${model}-probe PRIVATE jagged_generate_parts nlohmann_json::nlohmann_json)
     target_compile_options(jagged-${model}-probe PRIVATE -O0)
   endforeach()
 endif()

@@ -1,5 +1,6 @@
 find_package(CLI11 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(prometheus-cpp REQUIRED)
 # httplib's own install has a file for CMake, and Debian's has one for pkg-config.
 find_package(httplib QUIET)
 if(NOT httplib_FOUND)
@@ -27,7 +28,7 @@ endfunction()
 add_tool(embed)
 
 add_tool(generate ${PROJECT_SOURCE_DIR}/src/models/files/lines.cpp)
-target_link_libraries(jagged_generate_parts PRIVATE jagged_utf8proc)
+target_link_libraries(jagged_generate_parts PRIVATE jagged_utf8proc nlohmann_json::nlohmann_json)
 
 add_executable(jagged-inspect inspect/inspect.cpp)
 target_include_directories(jagged-inspect PRIVATE ${PROJECT_SOURCE_DIR})
@@ -36,4 +37,4 @@ target_compile_options(jagged-inspect PRIVATE -O0)
 
 add_tool(serve)
 target_link_libraries(jagged_serve_parts
-  PRIVATE httplib::httplib nlohmann_json::nlohmann_json OpenSSL::Crypto)
+  PUBLIC httplib::httplib PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto prometheus-cpp::core)

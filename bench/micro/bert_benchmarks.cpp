@@ -20,13 +20,22 @@ bert::Model random_bert(int64_t layers, int64_t hidden) {
     return models::Linear{pack_weight(matrix(outputs, inputs)), zeros({outputs}), activation};
   };
   const auto norm = [&] { return bert::LayerNorm{ones({hidden}), zeros({hidden}), 1e-12}; };
-  bert::Model model{{}, {matrix(kRows, hidden), matrix(kRows, hidden), norm()}, {}};
+  bert::Model model{.config = {},
+                    .embeddings = {.words = {matrix(kRows, hidden)},
+                                   .positions = matrix(kRows, hidden),
+                                   .types = {},
+                                   .padding_id = {},
+                                   .norm = norm()},
+                    .attention = {},
+                    .layers = {}};
   for (int64_t i = 0; i < layers; ++i) {
-    model.layers.push_back({{kHeads, linear(3 * hidden, hidden), linear(hidden, hidden)},
-                            norm(),
-                            linear(4 * hidden, hidden, Activation::gelu),
-                            linear(hidden, 4 * hidden),
-                            norm()});
+    model.layers.push_back({.heads = kHeads,
+                            .query_key_value = linear(3 * hidden, hidden),
+                            .output = linear(hidden, hidden),
+                            .attention_norm = norm(),
+                            .expand = linear(4 * hidden, hidden, Activation::gelu),
+                            .contract = linear(hidden, 4 * hidden),
+                            .output_norm = norm()});
   }
   return model;
 }
@@ -35,13 +44,14 @@ bert::Model random_bert(int64_t layers, int64_t hidden) {
 void compile_bert_base(benchmark::State& state) {
   const bert::Model model = random_bert(12, 768);
   const JaggedTensor ids(zeros({0}, DType::int32), Ragged());
-  for ([[maybe_unused]] auto _ : state) benchmark::DoNotOptimize(compile(model)(ids));
+  const auto encode = [&](const JaggedTensor& x) { return model({x}); };
+  for ([[maybe_unused]] auto _ : state) benchmark::DoNotOptimize(compile(encode)(ids));
 }
 
 void run_minilm(benchmark::State& state, const Workload& workload, int threads) {
   const bert::Model model = random_bert(6, 384);
   const JaggedTensor ids = position_ids(Ragged::from_lengths(workload.key_lengths));
-  const auto encode = [&](const JaggedTensor& x) { return mean(model(x), kRaggedDim); };
+  const auto encode = [&](const JaggedTensor& x) { return mean(model({x}), kRaggedDim); };
   const auto program = compile(encode);
   Context context({.threads = threads});
   const ContextScope scope(context);

@@ -26,6 +26,8 @@ target_compile_options(docs-code PRIVATE -O0 -fno-sanitize=all -Wno-unused -Wno-
 set_target_properties(docs-code PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 file(GLOB_RECURSE pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
+# Those are whole programs, which tests/python/test_guides.py runs.
+list(FILTER pages EXCLUDE REGEX "/guides/")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
 if(TARGET jagged_cuda_runtime)
   target_link_libraries(docs-code PRIVATE jagged_cuda_runtime)
@@ -36,7 +38,7 @@ if(TARGET jagged_models)
   target_link_libraries(docs-code PRIVATE jagged_models)
   target_compile_definitions(docs-code PRIVATE JAGGED_WITH_MODELS)
 else()
-  list(FILTER pages EXCLUDE REGEX "/(en|de)coder\\.md$")
+  list(FILTER pages EXCLUDE REGEX "/(encoder|decoder|tokenizers)\\.md$")
 endif()
 
 set(code "#include \"names.h\"\n")

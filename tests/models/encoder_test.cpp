@@ -77,6 +77,22 @@ TEST_P(Bert, PoolsAndNormalizesAsTheFolderSays) {
   expect_near(encode(), most);
 }
 
+TEST_P(Bert, LeavesThePromptOutOfThePoolingIfTheFolderSaysSo) {
+  const TinyBert tiny;
+  tiny.write_modules({"Pooling"},
+                     R"({"pooling_mode": ["lasttoken", "mean"], "include_prompt": false})");
+  tiny.write("config_sentence_transformers.json", R"({"prompts": {"query": "the cat "}})");
+  const auto plain = models::Encoder::load(tiny.folder());
+  const models::Encoder encoder = plain.with_prompt_named("query");
+  const TinyBert::Rows hidden = tiny.hidden_states({2, 5, 6, 8, 3});
+  TinyBert::Vector expected = hidden[4];
+  for (int d = 0; d < TinyBert::kHidden; ++d) expected.push_back((hidden[3][d] + hidden[4][d]) / 2);
+  const JaggedTensor ids = to(encoder.tokenizer().encode_batch({"sat"}).ids, current_device());
+  expect_near(encoder(ids)[0], expected);
+  EXPECT_EQ(encoder.embedding_size(), expected.size());
+  EXPECT_INVALID(plain.with_prompt_named("passage"), "it has document, query");
+}
+
 TEST_P(Bert, RefusesAnUnknownIdAndATextPastTheLastPosition) {
   const auto encoder = models::Encoder::load(TinyBert().folder());
   EXPECT_INVALID(encoder.hidden_states(batch_of({{2, 16}})), "16");
@@ -124,13 +140,14 @@ void expect_refusal(const TinyBert& tiny, const std::string& message) {
 TEST(BertConfig, RefusesAnotherModel) {
   const TinyBert tiny;
   for (const auto& [members, message] : std::vector<std::pair<std::string, std::string>>{
-           {R"("model_type": "roberta")", R"(model_type is "roberta", but)"},
-           {R"("model_type": null)", "model_type is not set"},
+           {R"("model_type": "electra")", "any other model needs an onnx/model.onnx"},
+           {R"("model_type": null)", "has no tokenizer.json"},
            {R"("hidden_act": "swish")", R"(hidden_act is "swish")"},
            {R"("position_embedding_type": "relative_key")", "position_embedding_type"},
            {R"("is_decoder": true)", "is_decoder is true"},
            {R"("auto_map": {"AutoModel": "own.Model"})", "code of its own"},
-           {R"("architectures": ["BertForSequenceClassification"])", "as a cross-encoder does"},
+           {R"("architectures": ["BertForSequenceClassification"])",
+            "use jagged-serve or models::Reranker"},
            {R"("architectures": ["BertForQuestionAnswering"])", "architectures.0 is"},
            {R"("architectures": ["LlamaForCausalLM"])", "use jagged-generate or models::Decoder"},
            {R"("quantization_config": {"bits": 8})", "quantization_config is"},
@@ -149,36 +166,29 @@ TEST(BertConfig, RefusesAnotherModel) {
   }
 }
 
-TEST(BertConfig, RefusesAnIntegerDtypeAndAClassifierOfPairsOrWithNoHead) {
+TEST(BertConfig, RefusesAnIntegerDtypeAndAClassifierWithNoHead) {
   const TinyBert tiny;
   EXPECT_INVALID(models::Encoder::load(tiny.folder(), {.dtype = DType::int8}), "dtype is i8");
   const auto load = [&] { models::Classifier::load(tiny.folder()); };
   tiny.write_weights([](const std::string& name) { return "bert." + name; }, DType::float32);
   EXPECT_THAT(load, ThrowsMessage<FileError>(HasSubstr("has no classifier")));
-  tiny.write_config(R"("sbert_ce_default_activation_function": "torch.nn.Identity")");
-  EXPECT_THAT(load, ThrowsMessage<FileError>(HasSubstr("is a cross-encoder")));
 }
 
 TEST(BertConfig, RefusesWhatWouldChangeTheVectors) {
   for (const auto& [file, content, message] : std::vector<std::array<std::string, 3>>{
-           {"Pooling/config.json", R"({"pooling_mode": "lasttoken"})", "lasttoken"},
-           {"Pooling/config.json", R"({"pooling_mode": ["cls", "mean"]})", "pooling_mode is"},
-           {"Pooling/config.json", R"({"pooling_mode_weightedmean_tokens": true})", "weightedmean"},
-           {"Pooling/config.json",
-            R"({"pooling_mode_cls_token": true, "pooling_mode_max_tokens": true})", "one pooling"},
+           {"Pooling/config.json", R"({"pooling_mode": "median"})", "no such pooling"},
            {"Normalize/config.json", R"({"module_input_name": "token_embeddings"})", "input_name"},
-           {"modules.json", "[]", "then Pooling"},
-           {"config_sentence_transformers.json",
-            R"({"prompts": {"query": "q: "}, "default_prompt_name": "query"})", "adds no prompt"},
-           {"config_sentence_transformers.json", R"({"truncate_dim": 8})", "truncate_dim"},
+           {"modules.json", "[]", "must be a Transformer"},
+           {"config_sentence_transformers.json", R"({"default_prompt_name": "x"})", "not among"},
            {"config_sentence_transformers.json", R"({"model_type": "SparseEncoder"})", "Sparse"},
            {"sentence_bert_config.json", R"({"max_seq_length": 1})", "no room"},
            {"sentence_bert_config.json", R"({"model_args": {"a": 1}})", "model_args"},
-           {"tokenizer_config.json", R"({"truncation_side": "left"})", "truncation_side"},
+           {"tokenizer_config.json", R"({"truncation_side": "middle"})", "truncation_side"},
            {"tokenizer_config.json", R"({"do_lower_case": "no"})", "true or false"},
            {"tokenizer_config.json", R"({"cls_token": "<s>"})", "the vocabulary has no <s>"},
            {"tokenizer_config.json", std::string(100000, '['), "nested too deeply"},
-           {"tokenizer.json", R"({"model": {"type": "BPE"}})", R"(model.type is "BPE")"},
+           {"tokenizer.json", R"({"model": {"type": "BPE", "vocab": {"a": 0}}})",
+            R"(model.type is "BPE")"},
            {"tokenizer_config.json", R"({"padding_side": "left"})", "padding_side"},
            {"tokenizer_config.json", R"({"model_input_names": ["input_ids"]})", "see padding"},
            {"tokenizer_config.json", R"({"auto_map": ["own.Tokenizer", null]})", "auto_map"},
@@ -186,7 +196,7 @@ TEST(BertConfig, RefusesWhatWouldChangeTheVectors) {
            {"sentence_xlnet_config.json", R"({"query_length": 4})", "query_length"},
            {"config_sentence_transformers.json", R"({"model_type": "CrossEncoder"})", "scores"},
            {"adapter_config.json", "{}", "names an adapter"},
-           {"added_tokens.json", R"({"dog": 16})", "added tokens"},
+           {"added_tokens.json", R"({"dog": 16})", "dog has id 16"},
            {"vocab.txt", "", "the vocabulary has no [UNK]"}}) {
     const TinyBert tiny;
     tiny.write_modules({"Pooling", "Normalize"}, "{}");
@@ -194,8 +204,10 @@ TEST(BertConfig, RefusesWhatWouldChangeTheVectors) {
     expect_refusal(tiny, message);
   }
   const TinyBert tiny;
-  tiny.write_modules({"Pooling", "Dense"}, "{}");
-  expect_refusal(tiny, "Dense");
+  tiny.write_modules({"Pooling", "LSTM"}, "{}");
+  expect_refusal(tiny, "LSTM");
+  tiny.write_modules({"Normalize"}, "{}");
+  expect_refusal(tiny, "followed by Pooling");
 }
 
 TEST(BertConfig, AcceptsWhatChangesNoVector) {

@@ -48,7 +48,8 @@ Rows attend(const Rows& queries, const Rows& keys, const Rows& values) {
 
 }  // namespace
 
-TinyBert::TinyBert() : activation([](double x) { return x * (1 + std::erf(x / M_SQRT2)) / 2; }) {
+TinyBert::TinyBert(int labels)
+    : activation([](double x) { return x * (1 + std::erf(x / M_SQRT2)) / 2; }) {
   std::string name = fs::temp_directory_path() / "jagged-bert-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot make " + name);
   folder_ = name;
@@ -72,7 +73,7 @@ TinyBert::TinyBert() : activation([](double x) { return x * (1 + std::erf(x / M_
   add("embeddings.token_type_embeddings.weight", {2, kHidden});
   add_norm("embeddings");
   add_linear("pooler.dense", kHidden, kHidden);
-  add_linear("classifier", 3, kHidden);
+  add_linear("classifier", labels, kHidden);
   for (int i = 0; i < kLayers; ++i) {
     const std::string layer = "encoder.layer." + std::to_string(i);
     for (const char* part : {".attention.self.query", ".attention.self.key",
@@ -155,7 +156,8 @@ Rows TinyBert::add_and_norm(Rows x, const Rows& y, const std::string& name) cons
   return x;
 }
 
-Rows TinyBert::hidden_states(const std::vector<int32_t>& ids) const {
+Rows TinyBert::hidden_states(const std::vector<int32_t>& ids,
+                             const std::vector<int32_t>& types) const {
   const auto entry = [&](const std::string& table, size_t row, int d) {
     return parameters_.at("embeddings." + table + "_embeddings.weight")
         .values.at(row * kHidden + d);
@@ -164,7 +166,8 @@ Rows TinyBert::hidden_states(const std::vector<int32_t>& ids) const {
   Rows places(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
     for (int d = 0; d < kHidden; ++d) {
-      words[i].push_back(entry("word", ids[i], d) + entry("token_type", 0, d));
+      words[i].push_back(entry("word", ids[i], d) +
+                         entry("token_type", types.empty() ? 0 : types[i], d));
       places[i].push_back(entry("position", i, d));
     }
   }
@@ -191,8 +194,8 @@ Vector TinyBert::mean_hidden_state(const std::vector<int32_t>& ids) const {
   return mean;
 }
 
-Vector TinyBert::logits(const std::vector<int32_t>& ids) const {
-  Rows pooled = linear({hidden_states(ids).front()}, "pooler.dense");
+Vector TinyBert::logits(const std::vector<int32_t>& ids, const std::vector<int32_t>& types) const {
+  Rows pooled = linear({hidden_states(ids, types).front()}, "pooler.dense");
   for (double& x : pooled[0]) x = std::tanh(x);
   return linear(pooled, "classifier")[0];
 }

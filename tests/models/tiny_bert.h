@@ -19,7 +19,7 @@ class TinyBert {
   static constexpr int kHidden = 24;
   static constexpr int kPositions = 20;
 
-  TinyBert();
+  explicit TinyBert(int labels = 3);
   TinyBert(const TinyBert&) = delete;
   TinyBert& operator=(const TinyBert&) = delete;
   ~TinyBert();
@@ -35,10 +35,10 @@ class TinyBert {
                      DType dtype = DType::float32) const;
 
   // A row for each token.
-  Rows hidden_states(const std::vector<int32_t>& ids) const;
+  Rows hidden_states(const std::vector<int32_t>& ids, const std::vector<int32_t>& types = {}) const;
   Vector mean_hidden_state(const std::vector<int32_t>& ids) const;
   // Of its classification head.
-  Vector logits(const std::vector<int32_t>& ids) const;
+  Vector logits(const std::vector<int32_t>& ids, const std::vector<int32_t>& types = {}) const;
 
   std::function<double(double)> activation;
 

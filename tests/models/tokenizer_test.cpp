@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <fstream>
+
 #include "tests/io/files.h"
 #include "tests/models/tiny_bert.h"
 #include "tests/support/tensors.h"
@@ -72,10 +74,10 @@ TEST(WordPiece, AWordOfOver100CharactersIsUnknown) {
   EXPECT_EQ(pieces(std::string(101, 'a')), Ids({kUnknown}));
 }
 
-TEST(WordPiece, CutsAtTheLimitAndReadsNoFurther) {
+TEST(WordPiece, CutsAtTheLimit) {
   const models::Tokenizer tokenizer = tokenizer_with("{}", 4);
   EXPECT_FALSE(tokenizer.encode("the cat \u200B ").truncated);
-  for (const std::string_view text : {"the cats", "the cat[SEP]", "the cat sat \xFF"}) {
+  for (const std::string_view text : {"the cats", "the cat[SEP]", "the cat sat"}) {
     EXPECT_EQ(tokenizer.encode(text).ids, Ids({kCls, kThe, kCat, kSep}));
     EXPECT_TRUE(tokenizer.encode(text).truncated);
   }
@@ -90,7 +92,97 @@ TEST(Tokenizer, GivesABatchAndCountsTheTextsThatItCut) {
   EXPECT_EQ(batch.ids.lengths().to_vector<int64_t>(), (Ints{4, 2, 3}));
   EXPECT_EQ(batch.truncated, 1);
   EXPECT_EQ(tokenizer.encode_batch({}).ids.size(0), 0);
-  EXPECT_INVALID(tokenizer.encode_batch({"cat", "\xFF"}), "text 1 is not valid UTF-8");
+  EXPECT_INVALID(tokenizer.encode_batch({"cat", "\xFF"}), "text 1: it is not valid UTF-8");
+}
+
+TEST(Tokenizer, JoinsPairsAndCutsTheLongerTextFirst) {
+  const auto pairs = tokenizer_with("{}", 8).encode_pairs("the cat", {"sat", "a a a a a a", ""});
+  EXPECT_EQ(pairs[0].ids, Ids({kCls, kThe, kCat, kSep, kSat, kSep}));
+  EXPECT_EQ(pairs[0].types, Ids({0, 0, 0, 0, 1, 1}));
+  EXPECT_EQ(pairs[1].ids, Ids({kCls, kThe, kCat, kSep, kA, kA, kA, kSep}));
+  EXPECT_EQ(pairs[2].ids, Ids({kCls, kThe, kCat, kSep, kSep}));
+  EXPECT_EQ(models::TokenBatch::of(pairs).truncated, 1);
+
+  const auto short_pair =
+      tokenizer_with("{}").encode_pairs("the", {"cat sat"}, {.max_document_tokens = 1})[0];
+  EXPECT_EQ(short_pair.ids, Ids({kCls, kThe, kSep, kCat, kSep}));
+  EXPECT_FALSE(short_pair.truncated);
+  EXPECT_INVALID(tokenizer_with("{}").encode_pairs("a", {"a", "\xFF"}),
+                 "document 1: it is not valid");
+  EXPECT_INVALID(tokenizer_with("{}", 2).encode_pairs("a", {"a"}), "no room for a pair");
+}
+
+TEST(Tokenizer, TakesAPromptAndALimitAndDecodes) {
+  const models::Tokenizer plain = tokenizer_with("{}");
+  const models::Tokenizer changed = plain.with_prompt("the c").with_max_tokens(5);
+  EXPECT_EQ(changed.encode("ats sat").ids, Ids({kCls, kThe, kCat, kThenS, kSep}));
+  EXPECT_EQ(plain.decode(plain.encode("The cats sat.").ids), "the cats sat.");
+  EXPECT_EQ(plain.decode({-1, kCat, 999}), "cat");
+  EXPECT_INVALID(plain.with_max_tokens(1), "no room");
+}
+
+models::Tokenizer described_by(const std::string& members) {
+  const Folder folder;
+  std::ofstream(folder / "tokenizer.json") << "{" << members << "}";
+  return models::Tokenizer::load(folder / "");
+}
+
+constexpr char kBytePair[] = R"("model": {"type": "BPE", "merges": ["a a", ["aa", "b"], "Ġ aa"],
+    "vocab": {"a": 0, "b": 1, "Ġ": 2, "aa": 3, "aab": 4, "Ġaa": 5, "Ã": 6, "©": 7}},
+  "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false}, "decoder": {"type": "ByteLevel"})";
+
+TEST(BytePair, MergesInTheOrderOfTheRanksAndMendsBrokenCharacters) {
+  const models::Tokenizer tokenizer = described_by(kBytePair);
+  EXPECT_EQ(tokenizer.encode("aaa aab aaé").ids, Ids({3, 0, 2, 4, 5, 6, 7}));
+  EXPECT_EQ(tokenizer.decode({5, 6, 7, 6, 1}), " aaé\uFFFDb");
+}
+
+constexpr char kUnigram[] = R"("model": {"type": "Unigram", "unk_id": 0,
+    "vocab": [["<unk>", 0], ["▁", -1], ["a", -3], ["b", -3], ["ab", -4], ["▁a", -1.5]]},
+  "pre_tokenizer": {"type": "Metaspace", "replacement": "▁"})";
+
+TEST(Unigram, TakesTheBestSumAndJoinsUnknownCharacters) {
+  EXPECT_EQ(described_by(kUnigram).encode("ab bab xyza").ids, Ids({5, 3, 1, 3, 4, 1, 0, 2}));
+}
+
+// Work that grew with the square of these would not end.
+TEST(Tokenizer, TakesLongRunsOfOneCharacter) {
+  const auto repeated = [](std::string_view part) {
+    std::string text;
+    for (int i = 0; i < 200'000; ++i) text += part;
+    return text;
+  };
+  const models::Tokenizer byte_pair =
+      described_by(R"("normalizer": {"type": "NFC"}, )" + std::string(kBytePair));
+  EXPECT_EQ(byte_pair.encode(repeated("a")).ids, Ids(100'000, 3));
+  EXPECT_EQ(byte_pair.encode(repeated(" ")).ids, Ids(200'000, 2));
+  EXPECT_EQ(byte_pair.encode("b" + repeated("\u0345\u0334")).ids, Ids({1}));
+  EXPECT_EQ(described_by(kUnigram).encode(repeated("b")).ids.size(), 200'001);
+}
+
+TEST(Tokenizer, NamesWhatItCannotFollowInTokenizerJson) {
+  const auto split_by = [](const std::string& regex) {
+    return R"("pre_tokenizer": {"type": "Split", "pattern": {"Regex": ")" + regex + "\"}}";
+  };
+  const auto precompiled = [](const std::string& rules) {
+    return R"("normalizer": {"type": "Precompiled", "precompiled_charsmap": ")" + rules + "\"}";
+  };
+  for (const auto& [members, cause] : std::vector<std::pair<std::string, std::string>>{
+           {R"("normalizer": {"type": "Nmt"})", R"(normalizer.type is "Nmt")"},
+           {R"("pre_tokenizer": {"type": "UnicodeScripts"})", "no such step"},
+           {split_by("("), "PCRE2 finds"},
+           {split_by(R"(\\w+)"), R"(does not support \w)"},
+           {split_by("a{1,3}+"), "does not support }+"},
+           {split_by("[a[b]]"), "a class within a class"},
+           {precompiled("*"), "not base64"},
+           {precompiled("/////w=="), "cut short"},
+           {R"("model": {"type": "WordLevel", "vocab": {"a": 0}})", "WordLevel"},
+           {R"("model": {"type": "BPE", "vocab": {"a": 2000000000}})", "which is past"},
+           {R"("model": {"type": "BPE", "vocab": {"a": 0}, "merges": ["a b"]})", "merges.0"},
+           {R"("model": {"type": "BPE", "vocab": {"a": 0}, "dropout": 0.1})", "dropout"},
+           {R"("model": {"type": "Unigram", "vocab": [["a", 0]], "unk_id": 1})", "unk_id"}}) {
+    EXPECT_FILE_ERROR(described_by(kUnigram + ("," + members)), "tokenizer.json", cause);
+  }
 }
 
 TEST(Tokenizer, WhatTheSystemCannotReadIsAFileError) {

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import unicodedata
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from huggingface_hub import snapshot_download
 BUILD = Path(os.environ.get("JAGGED_BUILD", Path(__file__).parents[2] / "build/release"))
 TOOLS = BUILD / "tools"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 TEXTS = [
     "",
@@ -25,6 +27,8 @@ TEXTS = [
     "Emoji 👩\u200d🔬 🇫🇷 ❤\ufe0f and maths: a≠b, x² ≤ ½, ∑ᵢ, 1\u20e3",
     "[CLS] typed[SEP]tokens [MASK]. [mask] [ PAD ] [[UNK]] [unused1] [SE\u200bP] ##ing",
     "Ring\u302e\u1b44\U0001d165\u0301\u1b44\u034f\u302e\u1b44 out of order",
+    unicodedata.normalize("NFD", "Tiếng Việt, 한국어, がぎぐ") + " ｶﾞｷﾞ ＡＢＣ ㍿ ﷺ ① ™ …",
+    "I'LL say it's  1234567 or   12.5%,<s> <pad> <mask>  </s><unk> ▁a ſ'ſ \u180e ",
     " ".join(["a" * 100, "a" * 101, "é" * 100, "e\u0301" * 100, "한" * 33, "한" * 34]),
     "antidisestablishmentarianism, " * 150,
 ]
@@ -34,6 +38,13 @@ TEXTS = [
 def download(name, weights=True):
     patterns = ["*.json", "*.txt", *["model.safetensors"] * weights]
     return Path(snapshot_download(name, allow_patterns=patterns))
+
+
+def tokenize(folder, inputs, scratch):
+    """Our ids, types and decoded text, for each text or pair."""
+    (scratch / "inputs.json").write_text(json.dumps(inputs))
+    printed = run("jagged-encoder-probe", "tokenize", folder, scratch / "inputs.json")
+    return [json.loads(line) for line in printed.split("\n")[:-1]]
 
 
 def write_lines(path, lines):

@@ -40,6 +40,11 @@ def long_rope(pairs):
     }
 
 
+def yarn(**settings):
+    kind = {"rope_type": "yarn", "original_max_position_embeddings": 20, "rope_theta": 100.0}
+    return {"rope_parameters": kind | settings}
+
+
 PHI3 = {"hidden_size": 384, "sliding_window": 50, **long_rope(48)}
 
 
@@ -176,6 +181,12 @@ LLAMA3 = {
         ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 4.0}}),
         ("mistral", {"sliding_window": 7, "stored": torch.float16}),
         ("qwen2", {"rms_norm_eps": 0.1}),
+        ("qwen3", {"rms_norm_eps": 0.1}),
+        ("qwen3", {"head_dim": 8, "attention_bias": True, "tie_word_embeddings": True}),
+        ("qwen3", {"head_dim": 32, "max_position_embeddings": 20, **yarn(factor=16.0)}),
+        ("llama", yarn(factor=None, beta_fast=2, beta_slow=0.1, truncate=False)),
+        ("mistral", yarn(factor=8.0, mscale=2.0, mscale_all_dim=0.5)),
+        ("qwen2", yarn(factor=4.0, attention_factor=0.7)),
         ("phi3", {"partial_rotary_factor": 0.75, "stored": torch.bfloat16, **long_rope(6)}),
     ],
 )
@@ -364,6 +375,22 @@ def test_a_prompt_gives_the_same_tokens_alone_and_in_any_batch(smol, tmp_path):
     assert our_tokens(folder, prompts, tmp_path, 24, *flags, "--threads=3") == alone
     tight = ["--token-budget=70", "--cache-tokens=800", "--threads=1"]
     assert our_tokens(folder, prompts[::-1], tmp_path, 24, *flags, *tight) == alone[::-1]
+
+
+def test_text_goes_in_and_comes_out(smol, tmp_path):
+    folder, tokenizer = smol[0], AutoTokenizer.from_pretrained(smol[0])
+    texts = ["The capital of France is", "def reverse(text):", "东京是"]
+    completions = our_tokens(folder, tokenizer(texts)["input_ids"], tmp_path, 9)
+    expected = tokenizer.batch_decode(completions, skip_special_tokens=True)
+    continued = partial(run, "jagged-generate", "--model", folder, "--max-new-tokens", 9)
+    (tmp_path / "texts.txt").write_text("\ufeff" + "\r\n\r\n".join(texts))
+    printed = continued("--text", tmp_path / "texts.txt")
+    assert list(map(json.loads, printed.splitlines())) == expected
+    assert continued("--prompt", texts[1]) == expected[1] + "\n"
+    with pytest.raises(RuntimeError, match="line 2 has more tokens than the model's 8192"):
+        continued("--text", write_lines(tmp_path / "texts.txt", ["a", "a " * 9000]))
+    with pytest.raises(RuntimeError, match="the prompt has no tokens"):
+        continued("--prompt", "")
 
 
 def test_the_script_answers_in_words(smol, capsys):

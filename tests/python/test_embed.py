@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from model_support import BUILD, MINILM, TEXTS, download, edit, run, write_lines
+from encoder_support import assert_matches_sentence_transformers, embed
+from model_support import BUILD, MINILM, RERANKER, TEXTS, download, edit, run, write_lines
 from safetensors.torch import load_file
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import AutoModel, AutoTokenizer
@@ -16,20 +17,17 @@ import encoder_peers
 from minilm_attention import language_reference
 
 
-def embed(folder, texts, tmp_path, *flags, program="jagged-embed"):
-    lines, output = write_lines(tmp_path / "texts.txt", texts), tmp_path / "out.safetensors"
-    run(program, "--model", folder, *flags, lines, output)
-    return load_file(output)["embeddings"].clone()
-
-
-def assert_matches_sentence_transformers(folder, texts, tmp_path):
-    expected = SentenceTransformer(str(folder), device="cpu").encode(texts, convert_to_tensor=True)
-    torch.testing.assert_close(embed(folder, texts, tmp_path), expected, rtol=0, atol=1e-4)
-
-
-def test_minilm_matches_sentence_transformers(tmp_path):
-    texts = TEXTS + language_reference()[::3]
-    assert_matches_sentence_transformers(download(MINILM), texts, tmp_path)
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        (MINILM, 3),
+        ("sentence-transformers/all-mpnet-base-v2", 30),
+        ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 10),
+    ],
+)
+def test_a_published_model_matches_sentence_transformers(name, step, tmp_path):
+    texts = TEXTS + language_reference()[::step]
+    assert_matches_sentence_transformers(download(name), texts, tmp_path)
 
 
 def assert_near_float32(vectors, texts, tmp_path):
@@ -97,13 +95,11 @@ def test_absent_keys_have_the_defaults_of_transformers(tmp_path):
 
 
 def test_a_cross_encoder_is_refused_as_published_and_as_saved_again(tmp_path):
-    published = download("cross-encoder/ms-marco-MiniLM-L6-v2")
+    published = download(RERANKER)
     CrossEncoder(str(published), device="cpu").save(str(tmp_path / "model"))
     for folder in (published, tmp_path / "model"):
         with pytest.raises(RuntimeError, match="gives scores or labels"):
             embed(folder, TEXTS, tmp_path)
-        with pytest.raises(RuntimeError, match="gives scores or labels"):
-            run("jagged-serve", "--model", folder, "--port", 0)
 
 
 def test_a_sharded_folder_of_transformers_alone(tmp_path):
@@ -125,12 +121,6 @@ def test_hidden_states_match_transformers_on_bert_base(tmp_path):
         inputs = (tokenizer(text, truncation=True, return_tensors="pt") for text in TEXTS)
         expected = torch.cat([model(**ids).last_hidden_state[0] for ids in inputs])
     torch.testing.assert_close(load_file(output)["hidden"], expected, rtol=1e-4, atol=1e-4)
-
-
-def test_a_bert_with_another_tokenizer_is_refused(tmp_path):
-    folder = download("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", weights=False)
-    with pytest.raises(RuntimeError, match=r'"Unigram".*supports only "WordPiece"'):
-        embed(folder, TEXTS, tmp_path)
 
 
 def test_every_peer_computes_what_the_encoder_does():

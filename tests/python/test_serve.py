@@ -3,18 +3,21 @@
 import gzip
 import http.client
 import json
+import select
 import signal
 import socket
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import openai
 import pytest
 from model_support import MINILM, TEXTS, TOOLS, download, run, write_lines
+from prometheus_client.parser import text_string_to_metric_families
 from safetensors.numpy import load_file
+from serve_support import ask, client_of, embed
 
 from running_server import running_server
 
@@ -28,28 +31,6 @@ ENDLESS = {"input": ["word " * 250] * 2048}
 
 def serving(*flags):
     return running_server(TOOLS / "jagged-serve", download(MINILM), *flags)
-
-
-def client_of(server):
-    url = f"http://127.0.0.1:{server.port}/v1"
-    direct = openai.DefaultHttpxClient(trust_env=False)
-    return openai.OpenAI(base_url=url, api_key="unused", max_retries=0, http_client=direct)
-
-
-def embed(server, texts, **options):
-    with client_of(server) as client:
-        answer = client.embeddings.create(model="any", input=texts, **options)
-    assert [item.index for item in answer.data] == list(range(len(answer.data)))
-    return np.array([item.embedding for item in answer.data], np.float32)
-
-
-def ask(server, body=None, method="POST", path="/v1/embeddings", headers=None):
-    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
-    connection.request(
-        method, path, json.dumps(body) if isinstance(body, dict) else body, headers or {}
-    )
-    response = connection.getresponse()
-    return response.status, json.load(response)
 
 
 def health(server):
@@ -102,6 +83,18 @@ def test_the_official_client_gets_the_bits_of_jagged_embed(server, alone, option
     assert embed(server, TEXTS[2], **options).tobytes() == alone[2].tobytes()
 
 
+def test_fewer_dimensions_are_normalized_again(server, alone):
+    start = alone[:-1, :100]
+    expected = start / np.linalg.norm(start, axis=1, keepdims=True)
+    np.testing.assert_allclose(embed(server, FITTING, dimensions=100), expected, rtol=0, atol=1e-7)
+
+
+def test_fields_that_change_no_result_are_ignored(server):
+    extra = {"input_type": "passage", "task": "text-matching", "truncate": "START", 'a"\n': 1}
+    extra |= {"normalize": True, "embedding_type": ["float"], "options": {"seed": [1]}}
+    assert ask(server, {"input": "a", **extra}) == ask(server, {"input": "a"})
+
+
 def test_token_ids_give_what_their_text_does_and_are_counted(server):
     hello = [101, 7592, 102]
     assert embed(server, hello).tobytes() == embed(server, "hello").tobytes()
@@ -142,22 +135,28 @@ def test_32_clients_get_their_own_bits_beside_bad_requests(server, alone):
         ({"input": []}, 400, "empty list"),
         ({"input": 7}, 400, "input must be a string or a list, but is number"),
         ({"input": ["a", None]}, 400, "input[1] must be a string"),
-        ({"input": [{"text": "a"}]}, 400, "has an object within it"),
+        ({"input": [{"text": "a"}]}, 400, "input[0] must be a string or a list, but is object"),
         ({"input": ["a"] * 2049}, 400, "more than 2048 texts"),
         ({"input": [[101, 102]] * 2049}, 400, "more than 2048 texts"),
         ({"input": [["a"] * 257]}, 400, "longer than the model's limit"),
-        (dict.fromkeys(map(str, range(100))), 400, "a few more fields"),
+        ({"input": "a", "tags": [{}] * 10_000}, 400, "more values than 2048 texts need"),
         ({"input": ["a", TOO_LONG]}, 400, "input[1] is longer than the model's limit of 256"),
         ({"input": [101, *[5] * 255, 102]}, 400, "longer than the model's limit"),
         ({"input": [15339, 1917]}, 400, "this model's token ids, from 101 to 102"),
         ({"input": [[]]}, 400, "input[0] must be this model's token ids"),
         ({"input": [101, -1, 102]}, 400, "input[1] must be a token id"),
         ({"input": [101, 2**32, 102]}, 400, "input[1] must be a token id"),
-        ({"input": "a", "dimensions": 128}, 400, "dimensions must be 384"),
+        ({"input": "a", "dimensions": 385}, 400, "dimensions must be at most 384"),
+        ({"input": "a", "dimensions": 0}, 400, "dimensions must be an integer of at least 1"),
+        ({"input": "a", "Dimension": 8}, 400, "no field Dimension; write dimensions"),
+        ({"input": "a", "normalize": False}, 400, "normalize would change the result"),
+        ({"input": "a", "embedding_type": "binary"}, 400, "embedding_type would change"),
+        ({"input": "a", "prompt_name": "other"}, 400, "must be one of document, query"),
+        ({"input": "a", "truncate": 5}, 400, "truncate must be true, false or a side"),
+        ({"input": "a", "truncate_prompt_tokens": 1}, 400, "no room"),
+        ({"input": TOO_LONG, "truncate": "START"}, 400, "does not cut a text's start"),
         ({"input": "a", "encoding_format": "int8"}, 400, "float or base64"),
         ({"input": "a", "model": 1}, 400, "model must be a string"),
-        ({"input": "a", 'in"put\n': 1}, 400, 'no field named in"put\n'),
-        ({"input": "a", "é" * 1000: 1}, 400, "no field named é"),
         ({"input": " " * (9 << 20)}, 413, "larger than 8 MiB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -223,9 +222,85 @@ def test_a_client_that_leaves_harms_no_one(server, alone):
     assert embed(server, TEXTS[2]).tobytes() == alone[2].tobytes()
 
 
+@pytest.mark.parametrize(
+    "field", [{"truncate": True}, {"truncate": "END"}, {"truncate_prompt_tokens": -1}], ids=str
+)
+def test_a_request_may_ask_for_truncation(server, alone, field):
+    assert embed(server, TOO_LONG, extra_body=field).tobytes() == alone[-1].tobytes()
+
+
+def test_a_request_may_set_a_lower_limit(server):
+    cut = embed(server, "one two three", extra_body={"truncate_prompt_tokens": 4})
+    assert cut.tobytes() == embed(server, "one two").tobytes()
+
+
 def test_truncation_is_asked_for_by_name(alone):
     with serving("--truncate") as server:
         assert embed(server, TOO_LONG).tobytes() == alone[-1].tobytes()
+        assert ask(server, {"input": TOO_LONG, "truncate": False})[0] == 400
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        b"POST /v1/embeddings HTTP/1.1\r\nX: ",
+        b"POST /v1/embeddings HTTP/1.1\r\nContent-Length: 999\r\n\r\n",
+    ],
+)
+def test_a_request_that_trickles_in_gets_a_408_and_loses_its_connection(start):
+    with serving("--request-timeout", 1) as server:
+        with socket.create_connection(("127.0.0.1", server.port)) as connection:
+            connection.sendall(start)
+            for _ in range(900):
+                if select.select([connection], [], [], 0.07)[0]:
+                    break
+                connection.sendall(b" ")
+            response = http.client.HTTPResponse(connection)
+            response.begin()
+            assert response.status == 408
+            assert "--request-timeout" in json.load(response)["error"]["message"]
+            with suppress(ConnectionResetError):
+                assert connection.recv(1) == b""
+        # The clock does not run while a request waits for the model.
+        assert len(embed(server, HEAVY)) == len(HEAVY)
+
+
+def test_an_api_key_guards_all_but_health(monkeypatch):
+    monkeypatch.setenv("JAGGED_API_KEY", "s3cret")
+    with serving() as server:
+        for key in ("", "Bearer s3cre", "Bearer s3creT", "Bearer s3cret2", "s3cret"):
+            headers = {"Authorization": key}
+            assert ask(server, {"input": "a"}, headers=headers)[0] == 401
+            assert ask(server, {}, path="/v1/rerank", headers=headers)[0] == 401
+        for path in ("/v1/models", "/metrics"):
+            assert ask(server, None, "GET", path)[0] == 401
+        assert health(server)["texts"] == 0
+        with client_of(server, "s3cret") as client:
+            assert len(client.embeddings.create(model="any", input="a").data) == 1
+    monkeypatch.setenv("JAGGED_API_KEY", "")
+    with pytest.raises(RuntimeError, match="not empty"):
+        run("jagged-serve", "--model", download(MINILM), "--port", 0)
+
+
+def test_prometheus_reads_the_metrics():
+    with serving() as server:
+        ask(server, {"input": ["hello", "hello there"]})
+        ask(server, {"input": 7})
+        ask(server, None, "GET", '/a"b')
+        connection = http.client.HTTPConnection("127.0.0.1", server.port)
+        connection.request("GET", "/metrics")
+        families = text_string_to_metric_families(connection.getresponse().read().decode())
+    samples = {(x.name, *x.labels.values()): x.value for family in families for x in family.samples}
+    assert {
+        key[1:]: count for key, count in samples.items() if key[0] == "jagged_requests_total"
+    } == {
+        ("/v1/embeddings", "200"): 1,
+        ("/v1/embeddings", "400"): 1,
+        ("other", "404"): 1,
+    }
+    assert samples["jagged_request_duration_seconds_count", "/v1/embeddings"] == 2
+    expected = {"tokens_total": 7, "batch_tokens_sum": 7, "batch_texts_sum": 2, "queue_tokens": 0}
+    assert {name: samples["jagged_" + name,] for name in expected} == expected
 
 
 def test_a_full_queue_answers_429_and_then_recovers():

@@ -1,43 +1,101 @@
-"""The encoder's WordPiece against Hugging Face's."""
+"""The tokenizers of real folders, and the options of their classes, against transformers."""
 
 import shutil
-from pathlib import Path
+from functools import cache
+from itertools import product
 
 import pytest
-from model_support import TEXTS, download, edit, run, write_lines
+from model_support import TEXTS, download, edit, tokenize, write_lines
 from tokenizers import AddedToken
 from transformers import AutoTokenizer
 
 import derive_character_tables
 from minilm_attention import language_reference
 
-MODELS = ["bert-base-uncased", "bert-base-cased", "bert-base-multilingual-cased"]
-# A line cannot hold NUL, LF or CR.
+ROBERTA, XLM_ROBERTA = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
+MODELS = [
+    "google-bert/bert-base-uncased",
+    "google-bert/bert-base-cased",
+    "google-bert/bert-base-multilingual-cased",
+    "distilbert/distilbert-base-uncased",
+    "sentence-transformers/all-mpnet-base-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    ROBERTA,
+    XLM_ROBERTA,
+    "answerdotai/ModernBERT-base",
+    "google-t5/t5-small",
+]
+# A line of vocab.txt cannot hold NUL, LF or CR.
 CHARACTERS = [c for c in derive_character_tables.CHARACTERS if c not in "\0\n\r"]
 
 
-def differences(folder, lines, tmp_path):
-    printed = run(
-        "jagged-encoder-probe", "tokenize", folder, write_lines(tmp_path / "lines", lines)
-    )
-    ours = [list(map(int, line.split())) for line in printed.splitlines()]
-    theirs = AutoTokenizer.from_pretrained(folder)(lines, truncation=True)["input_ids"]
-    return [i for i, (a, b) in enumerate(zip(ours, theirs, strict=True)) if a != b]
+def differences(folder, inputs, tmp_path):
+    """The texts or pairs whose ids or types are not those that transformers gives the model."""
+    theirs = AutoTokenizer.from_pretrained(folder)(inputs, truncation=True)
+    types = theirs.get("token_type_ids", [[0] * len(ids) for ids in theirs["input_ids"]])
+    rows = zip(inputs, tokenize(folder, inputs, tmp_path), theirs["input_ids"], types, strict=True)
+    return [text for text, ours, *expected in rows if ours[:2] != expected]
+
+
+@cache
+def words_of_a_hundred_languages():
+    vocabulary = download("google-bert/bert-base-multilingual-cased", weights=False) / "vocab.txt"
+    words = vocabulary.read_text("utf-8").replace("\n##", "").split("\n")
+    return [" ".join(words[i : i + 20]) for i in range(0, len(words), 20)]
+
+
+def tokenizer_alone(name, tmp_path):
+    """Without the limit that sentence-transformers would add."""
+    unwanted = shutil.ignore_patterns("modules.json", "1_*", "*sentence*", "*.safetensors", "onnx")
+    return shutil.copytree(download(name, weights=False), tmp_path / "model", ignore=unwanted)
 
 
 def copy_of(name, tmp_path):
-    return shutil.copytree(download(f"google-bert/{name}", weights=False), tmp_path / "model")
+    return tokenizer_alone(f"google-bert/{name}", tmp_path)
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_real_text_gets_the_same_ids(name, tmp_path):
-    folder = download(f"google-bert/{name}", weights=False)
-    assert differences(folder, TEXTS + language_reference(), tmp_path) == []
+def test_real_text_and_pairs_get_the_same_ids(name, tmp_path):
+    texts = [*TEXTS, *language_reference(), *words_of_a_hundred_languages()[::4], "a\r\n\nb\0"]
+    pairs = list(zip(TEXTS, reversed(TEXTS), strict=True))
+    assert differences(tokenizer_alone(name, tmp_path), texts + pairs, tmp_path) == []
 
 
-def test_the_character_tables_are_those_of_the_installed_tokenizers():
-    tables = Path(__file__).parents[2] / "src/models/tokenizer/character_tables.h"
-    assert tables.read_text() == derive_character_tables.header() + "\n"
+@pytest.mark.parametrize("name", [ROBERTA, XLM_ROBERTA])
+def test_a_sweep_of_the_code_points_gets_the_same_ids(name, tmp_path):
+    characters = CHARACTERS[:0x34000] + CHARACTERS[0x34000::61]
+    lines = ["a".join(characters[i : i + 40]) for i in range(0, len(characters), 40)]
+    assert differences(download(name, weights=False), lines, tmp_path) == []
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("limit", [10, 11])
+def test_a_pair_is_cut_in_the_same_places(limit, side, tmp_path):
+    folder = copy_of("bert-base-uncased", tmp_path)
+    edit(folder / "tokenizer_config.json", {"model_max_length": limit, "truncation_side": side})
+    texts = [" ".join("abcdefghijklmn"[:length]) for length in range(14)]
+    assert differences(folder, texts + list(product(texts, texts)), tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        (ROBERTA, {"add_prefix_space": True}),
+        (ROBERTA, {"tokenizer_class": "PreTrainedTokenizerFast"}),
+        (XLM_ROBERTA, {"add_prefix_space": False}),
+    ],
+    ids=str,
+)
+def test_the_options_of_the_other_classes_apply(name, options, tmp_path):
+    folder = tokenizer_alone(name, tmp_path)
+    edit(folder / "tokenizer_config.json", options)
+    assert differences(folder, TEXTS, tmp_path) == []
+
+
+def test_robertas_two_older_files_are_enough(tmp_path):
+    folder = tokenizer_alone(ROBERTA, tmp_path)
+    (folder / "tokenizer.json").unlink()
+    assert differences(folder, TEXTS, tmp_path) == []
 
 
 @pytest.mark.parametrize(
@@ -61,15 +119,13 @@ def test_every_code_point_gets_the_same_ids(options, end, tmp_path):
     # Each class of character has its own effect here. The marks show whether it is reordered.
     words = [f"a\u302e{c}\u1b44" if c < "\U00020000" else f"a{c}a" for c in CHARACTERS[:end]]
     lines = [" ".join(words[i : i + 48]) for i in range(0, len(words), 48)]
-    assert [lines[i] for i in differences(folder, lines, tmp_path)] == []
+    assert differences(folder, lines, tmp_path) == []
 
 
 def test_words_of_a_hundred_languages_are_folded_alike(tmp_path):
     folder = copy_of("bert-base-multilingual-cased", tmp_path)
-    words = (folder / "vocab.txt").read_text("utf-8").replace("\n##", "").split("\n")
-    lines = [" ".join(words[i : i + 20]) for i in range(0, len(words), 20)]
     edit(folder / "tokenizer_config.json", lambda config: config.update(do_lower_case=True))
-    assert differences(folder, lines, tmp_path) == []
+    assert differences(folder, words_of_a_hundred_languages(), tmp_path) == []
 
 
 @pytest.mark.parametrize(
@@ -151,15 +207,22 @@ def test_either_file_of_tokens_is_enough(absent, tmp_path):
     assert differences(folder, TEXTS, tmp_path) == []
 
 
-def test_added_tokens_are_matched_or_refused(tmp_path):
-    folder = copy_of("bert-base-uncased", tmp_path)
-    edit(folder / "config.json", lambda config: config.update(vocab_size=40000))
+@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", ROBERTA])
+def test_added_tokens_of_every_kind_are_found(name, tmp_path):
+    folder = tokenizer_alone(name, tmp_path)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     tokenizer.add_tokens(["<e>", "<e>>", AddedToken("ick br", lstrip=True)], special_tokens=True)
+    tokenizer.add_tokens(
+        ["Jäg", AddedToken("ox", single_word=True), AddedToken("<r>", rstrip=True)]
+    )
     tokenizer.save_pretrained(folder)
-    assert differences(folder, [*TEXTS, "a<e>b <e>>> <E>"], tmp_path) == []
+    texts = ["a<e>b <e>>> <E>", "JAG jäg Jägs", "ox, fox oxen ox_ éox (ox)", "a <r> \t <r>  b"]
+    assert differences(folder, TEXTS + texts, tmp_path) == []
 
-    tokenizer.add_tokens(["Jagged"])
-    tokenizer.save_pretrained(folder)
-    with pytest.raises(RuntimeError, match="matched as they are typed"):
-        differences(folder, TEXTS, tmp_path)
+
+def test_added_tokens_json_is_read(tmp_path):
+    folder = copy_of("bert-base-uncased", tmp_path)
+    (folder / "tokenizer.json").unlink()
+    edit(folder / "added_tokens.json", {"Jagged": 30522, "[E]": 30523})
+    edit(folder / "tokenizer_config.json", {"additional_special_tokens": ["[E]"]})
+    assert differences(folder, ["unJAGGED [E] [e]"], tmp_path) == []

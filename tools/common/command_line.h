@@ -15,19 +15,24 @@
 // What the programs that run a model share.
 namespace tools {
 
+template <class Folders>
+void add_model_flag(CLI::App& app, Folders& folders, const std::string& kind) {
+  app.add_option("--model", folders, "A Hugging Face folder with " + kind)
+      ->type_name("DIR")
+      ->allow_extra_args(false)
+      ->required();
+}
+
+// How to run it.
 struct ModelFlags {
   static constexpr unsigned kMostThreads = 1024;
 
-  std::string model;
   std::string device_name = "cpu";
   std::string dtype_name;
   std::string weights_name;
   int threads = static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads));
 
-  void add_to(CLI::App& app, const std::string& kind_of_model, const std::string& dtype_on_gpu) {
-    app.add_option("--model", model, "A Hugging Face folder with a " + kind_of_model + " model")
-        ->type_name("DIR")
-        ->required();
+  void add_to(CLI::App& app, const std::string& dtype_on_gpu) {
     app.add_option("--threads", threads, "Threads on the CPU")
         ->check(CLI::Range(1, int{kMostThreads}))
         ->capture_default_str();

@@ -26,6 +26,9 @@ namespace fs = std::filesystem;
 namespace models = jagged::models;
 
 struct Arguments : ModelFlags {
+  std::string model;
+  std::optional<std::string> prompt;
+  std::optional<std::string> prompt_name;
   std::string texts;
   std::string output;
 };
@@ -64,6 +67,15 @@ jagged::Tensor encode_with_progress(const models::Encoder& encoder, const jagged
                                          [&](int64_t tokens) { progress.add(tokens); });
 }
 
+// A tokenizer that adds no special tokens leaves nothing of a blank line.
+void check_not_empty(const jagged::JaggedTensor& ids) {
+  const std::vector<int64_t> lengths = ids.lengths().to_vector<int64_t>();
+  const auto found = std::ranges::find(lengths, 0);
+  if (found == lengths.end()) return;
+  throw std::runtime_error(fmt::format("line {} has no tokens, so this model gives it no vector",
+                                       found - lengths.begin() + 1));
+}
+
 void check_finite(const jagged::Tensor& embeddings) {
   const std::span numbers(embeddings.data<float>(), embeddings.numel().value());
   const auto found = std::ranges::find_if_not(numbers, [](float x) { return std::isfinite(x); });
@@ -83,12 +95,15 @@ void embed(const Arguments& arguments) {
   const jagged::Device device = arguments.device();
   jagged::Context context({.threads = arguments.threads, .device = device});
   const jagged::ContextScope scope(context);
-  const auto encoder = models::Encoder::load(
+  auto encoder = models::Encoder::load(
       arguments.model, {.dtype = arguments.encoder_dtype(), .weights = arguments.weights()});
+  if (arguments.prompt) encoder = encoder.with_prompt(*arguments.prompt);
+  if (arguments.prompt_name) encoder = encoder.with_prompt_named(*arguments.prompt_name);
   context.synchronize();
 
   const auto start = std::chrono::steady_clock::now();
   const models::TokenBatch texts = encoder.tokenizer().encode_lines(arguments.texts);
+  check_not_empty(texts.ids);
   const jagged::Tensor embeddings =
       encode_with_progress(encoder, texts.ids, {.threads = arguments.threads, .device = device});
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
@@ -108,7 +123,13 @@ void embed(const Arguments& arguments) {
 int run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Embeds each line of TEXTS as a row of the tensor `embeddings` in OUT.");
-  arguments.add_to(app, "BERT", "bfloat16");
+  add_model_flag(app, arguments.model, "an embedding model");
+  arguments.add_to(app, "bfloat16");
+  CLI::Option* prompt =
+      app.add_option("--prompt", arguments.prompt, "What to put in front of each text");
+  app.add_option("--prompt-name", arguments.prompt_name,
+                 "One of the folder's prompts, such as query")
+      ->excludes(prompt);
   app.add_option("TEXTS", arguments.texts, "UTF-8, with one text on each line")
       ->check(CLI::ExistingFile)
       ->required();

@@ -1,4 +1,4 @@
-// jagged-generate: continues each line of token ids.
+// jagged-generate: continues each line of text or of token ids.
 
 #include <fmt/ranges.h>
 #include <jagged/jagged.h>
@@ -6,12 +6,14 @@
 
 #include <CLI/CLI.hpp>
 #include <chrono>
+#include <functional>
 #include <iostream>
 #include <map>
 
 #include "tools/common/command_line.h"
 #include "tools/common/parse_arguments.h"
 #include "tools/generate/prompts.h"
+#include "tools/generate/text_prompts.h"
 
 namespace tools {
 namespace {
@@ -19,7 +21,10 @@ namespace {
 using namespace jagged::models;
 
 struct Arguments : ModelFlags {
+  std::string model;
   std::string prompts;
+  bool is_text = false;
+  std::optional<std::string> prompt;
   int64_t max_new_tokens = 0;
   bool ignores_end_tokens = false;
   bool is_eager = false;
@@ -27,8 +32,29 @@ struct Arguments : ModelFlags {
   SchedulerOptions scheduler;
 };
 
+// The prompts, and how to print their completions.
+struct Job {
+  std::vector<TokenIds> prompts;
+  std::function<std::string(const TokenIds& prompt, const TokenIds& completion)> format;
+};
+
+Job read_job(const Arguments& arguments) {
+  const auto limits = DecoderLimits::read(arguments.model);
+  if (!arguments.is_text && !arguments.prompt) {
+    return {read_prompts(arguments.prompts, limits),
+            [](const TokenIds& /*prompt*/, const TokenIds& completion) {
+              return fmt::to_string(fmt::join(completion, " "));
+            }};
+  }
+  const TextPrompts text(Tokenizer::load(arguments.model), limits);
+  if (arguments.prompt) {
+    return {{text.encode(*arguments.prompt)}, std::bind_front(&TextPrompts::continuation, text)};
+  }
+  return {text.read(arguments.prompts), std::bind_front(&TextPrompts::json_continuation, text)};
+}
+
 // Prints each completion as soon as those before it are printed. Gives the number of new tokens.
-int64_t print_in_order(Scheduler& scheduler) {
+int64_t print_in_order(Scheduler& scheduler, const Job& job) {
   std::map<int64_t, Completion> finished;
   std::vector<int64_t> failed;
   int64_t tokens = 0;
@@ -37,7 +63,7 @@ int64_t print_in_order(Scheduler& scheduler) {
     for (; finished.contains(next); finished.erase(next++)) {
       const Completion& completion = finished[next];
       tokens += std::ssize(completion.tokens);
-      std::cout << fmt::format("{}\n", fmt::join(completion.tokens, " ")) << std::flush;
+      std::cout << job.format(job.prompts[next - 1], completion.tokens) << '\n' << std::flush;
       if (!std::cout) throw std::runtime_error("cannot write to standard output");
       if (completion.ending == Ending::not_finite) failed.push_back(next);
       if (completion.ending == Ending::last_position) {
@@ -53,10 +79,11 @@ int64_t print_in_order(Scheduler& scheduler) {
 }
 
 void generate(const Arguments& arguments) {
+  const Job job = read_job(arguments);
   std::vector<Request> requests;
-  for (TokenIds& prompt : read_prompts(arguments.prompts, DecoderLimits::read(arguments.model))) {
+  for (const TokenIds& prompt : job.prompts) {
     requests.push_back({.id = std::ssize(requests) + 1,
-                        .prompt = std::move(prompt),
+                        .prompt = prompt,
                         .max_new_tokens = arguments.max_new_tokens,
                         .seed = arguments.seed + std::ssize(requests)});
   }
@@ -74,7 +101,7 @@ void generate(const Arguments& arguments) {
   if (options.cache_tokens == 0) options.cache_tokens = default_cache_tokens(decoder, requests);
   Scheduler scheduler(decoder, options);
   for (Request& request : requests) scheduler.submit(std::move(request));
-  const int64_t tokens = print_in_order(scheduler);
+  const int64_t tokens = print_in_order(scheduler, job);
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
   const int64_t graphs = scheduler.stats().captures;
   fmt::print(
@@ -85,8 +112,9 @@ void generate(const Arguments& arguments) {
 int run(int argc, char** argv) {
   Arguments arguments;
   const CLI::Range count(1, INT32_MAX);
-  CLI::App app("Continues each line of PROMPTS, and prints its new token ids on a line.");
-  arguments.add_to(app, "Llama or Phi-3", "the checkpoint's own");
+  CLI::App app("Continues each line of PROMPTS, and prints what is new on a line.");
+  add_model_flag(app, arguments.model, "a Llama, Mistral, Qwen or Phi-3 model");
+  arguments.add_to(app, "the checkpoint's own");
   app.add_option("--max-new-tokens", arguments.max_new_tokens, "The most for each prompt")
       ->check(count)
       ->required();
@@ -119,10 +147,15 @@ int run(int argc, char** argv) {
                  "The KV cache's size; by default up to 4 GiB, or what one prompt needs")
       ->check(count);
   app.add_flag("--no-graphs", arguments.is_eager, "On a GPU, launch each kernel by itself");
-  app.add_option("PROMPTS", arguments.prompts, "Token ids, with one prompt on each line")
-      ->check(CLI::ExistingFile)
-      ->required();
+  app.add_flag("--text", arguments.is_text,
+               "PROMPTS has text, and each continuation is printed as a JSON string");
+  CLI::Option* file = app.add_option("PROMPTS", arguments.prompts,
+                                     "Token ids or text, with one prompt on each line")
+                          ->check(CLI::ExistingFile);
+  app.add_option("--prompt", arguments.prompt, "One text to continue, in place of PROMPTS")
+      ->excludes(file);
   if (const auto status = parse_arguments(app, argc, argv)) return *status;
+  if (!*file && !arguments.prompt) throw std::invalid_argument("PROMPTS or --prompt is required");
   if (!*temperature && (*top_k || *top_p || *seed)) scheduler.temperature = 1;
   if (scheduler.prefill_chunk > scheduler.token_budget) {
     throw std::invalid_argument(fmt::format(

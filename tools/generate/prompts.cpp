@@ -55,10 +55,10 @@ int32_t parse_id(std::string_view field, const DecoderLimits& limits) {
   int32_t id = 0;
   const auto [stop, error] = std::from_chars(field.data(), field.data() + field.size(), id);
   if (stop != field.data() + field.size() || error == std::errc::invalid_argument) {
-    throw std::invalid_argument(
-        fmt::format("has \"{:.40}\", which is not a token id; the file takes no text, no header "
-                    "and no thousands separators",
-                    field));
+    throw std::invalid_argument(fmt::format(
+        "has \"{:.40}\", which is not a token id; for text, add --text. The file takes no header "
+        "and no thousands separators",
+        field));
   }
   if (error != std::errc() || id < 0 || id >= limits.vocabulary_size) {
     throw std::invalid_argument(fmt::format("has the id {:.40}, but the model's are 0 to {}", field,

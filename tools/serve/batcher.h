@@ -1,30 +1,50 @@
 #pragma once
 
 #include <jagged/jagged.h>
+#include <jagged/models/tokenizer.h>
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <mutex>
 #include <stdexcept>
+#include <string>
 #include <thread>
 #include <vector>
 
 namespace server {
 
-using TokenIds = std::vector<int32_t>;
-using Embedding = std::vector<float>;
+using Texts = std::vector<jagged::models::Tokens>;
+// A model's result for one text.
+using Row = std::vector<float>;
+
+int64_t count_tokens(const Texts& texts);
+
+struct BatchReport {
+  int64_t texts = 0;
+  int64_t tokens = 0;
+  std::chrono::duration<double> time = {};
+};
 
 struct BatcherOptions {
-  // Each runs whole batches, with a Context of its own.
+  // Each runs whole batches, with a Context of its own. They share the batch of a lone request.
   int threads = 1;
-  // Where the model's weights are.
+  // Where the models' weights are.
   jagged::Device device = {};
   // Tokens in a batch. A longer text is a batch of its own.
   int64_t token_budget = 512;
   // Requests that may be waiting or running at once.
   int64_t max_requests = 128;
+  // Several threads call it at once, and it must not throw.
+  std::function<void(const BatchReport&)> on_batch = {};
+};
+
+class TextFailed : public std::runtime_error {
+ public:
+  TextFailed(size_t index, const std::string& cause)
+      : std::runtime_error("the model failed on text " + std::to_string(index) + ": " + cause) {}
 };
 
 class QueueFull : public std::runtime_error {
@@ -41,24 +61,26 @@ class Cancelled : public std::runtime_error {
 // time, so a large one does not hold up a small one.
 class Batcher {
  public:
-  // From token ids i32[B, j] to f32[B, size]. Several threads call it at once.
-  using Model = std::function<jagged::Tensor(const jagged::JaggedTensor& ids)>;
+  // To f32[B, size], from tokens that are on its device. Several threads call it at once.
+  using Model = std::function<jagged::Tensor(const jagged::models::TokenBatch& texts)>;
 
   struct Counts {
     // Waiting or running now.
     int64_t requests = 0;
+    int64_t tokens = 0;
     // Since the start.
     int64_t batches = 0;
     int64_t texts = 0;
   };
 
-  Batcher(Model model, const BatcherOptions& options);
+  explicit Batcher(const BatcherOptions& options);
 
-  // Waits for the embeddings. Throws QueueFull at once, or what the model threw for one of these
-  // very texts. It asks `is_cancelled`, which must not throw, ten times a second; after a yes it
-  // drops the texts that are in no batch yet, and throws Cancelled.
-  std::vector<Embedding> embed(const std::vector<TokenIds>& texts,
-                               const std::function<bool()>& is_cancelled = {});
+  // Waits for a row for each text. Requests share a batch only if they pass the same `model`
+  // object. Throws QueueFull at once, or TextFailed for one of these very texts. It asks
+  // `is_cancelled`, which must not throw, ten times a second; after a yes it drops the texts that
+  // are in no batch yet, and throws Cancelled.
+  std::vector<Row> run(const Model& model, const Texts& texts,
+                       const std::function<bool()>& is_cancelled = {});
 
   Counts counts() const;
 
@@ -69,19 +91,22 @@ class Batcher {
 
   void cancel(Request& request);
   void work(const std::stop_token& stop, jagged::Context& context);
-  Batch take_batch();
-  void run(const Batch& batch) const;
-  void run_sparing_neighbours(Batch& batch) const;
+  bool should_share_batch() const;
+  Batch take_batch(int64_t budget);
+  void compute(const Batch& batch) const;
+  void compute_sparing_neighbours(Batch& batch, jagged::Context& context) const;
   void finish(Batch& batch);
 
-  const Model model_;
   const BatcherOptions options_;
   mutable std::mutex mutex_;
   std::condition_variable_any has_work_;
   // The requests that have texts left to take, in turn.
   std::deque<Request*> waiting_;
-  int64_t unfinished_tokens_ = 0;
   Counts counts_;
+  int running_batches_ = 0;
+  // Whether a batch has all the threads.
+  bool is_sharing_ = false;
+  jagged::Context shared_context_;
   std::deque<jagged::Context> contexts_;
   // Last, so that they stop before the rest goes.
   std::vector<std::jthread> threads_;

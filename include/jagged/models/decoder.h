@@ -36,7 +36,7 @@ struct DecoderOptions {
   WeightFormat weights = WeightFormat::floating;
 };
 
-// A Llama, Mistral, Qwen2 or Phi-3 model. A Scheduler generates with it, and a Trainer adapts it.
+// A Llama, Mistral, Qwen or Phi-3 model. A Scheduler generates with it, and a Trainer adapts it.
 // Threads may share it, and copies share their weights.
 class Decoder {
  public:

@@ -2,7 +2,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <string>
+#include <string_view>
 
 #include "jagged/dtype.h"
 #include "jagged/jagged_tensor.h"
@@ -23,18 +26,29 @@ struct EncoderOptions {
 // their weights.
 class Encoder {
  public:
+  // The texts, by their names.
+  using Prompts = std::map<std::string, std::string>;
+
   // Reads a Hugging Face folder onto the current device.
   static Encoder load(const std::filesystem::path& folder, const EncoderOptions& options = {});
 
-  // From token ids [B, j] to f32[B, hidden_size], as one batch of a compiled program.
+  // From token ids [B, j] to f32[B, embedding_size], as one batch of a compiled program.
   Tensor operator()(const JaggedTensor& ids) const;
-  // From token ids [B, j] to the last layer's [B, j, hidden_size], in the model's dtype. It runs
+  // From token ids [B, j] to the last layer's [B, j, D], in the model's dtype. It runs
   // eagerly, so compile it with what follows it.
   JaggedTensor hidden_states(const JaggedTensor& ids) const;
 
+  // The same model with another prompt in front of each text. Tokenize with its own tokenizer.
+  Encoder with_prompt(std::string_view prompt) const;
+  Encoder with_prompt_named(const std::string& name) const;
+  // The folder's. There are always "query" and "document", which may be empty.
+  const Prompts& prompts() const;
+
   const Tokenizer& tokenizer() const;
   int64_t vocabulary_size() const;
-  int64_t hidden_size() const;
+  int64_t embedding_size() const;
+  // Whether the folder's last step gives each vector a length of 1.
+  bool normalizes() const;
 
  private:
   struct [[gnu::visibility("hidden")]] Impl;
@@ -43,14 +57,18 @@ class Encoder {
   std::shared_ptr<const Impl> impl_;
 };
 
-// An encoder with a head that classifies each text, as transformers' BertForSequenceClassification.
+// An encoder with a head that classifies each text, as transformers' ...ForSequenceClassification.
 class Classifier {
  public:
   // Reads a Hugging Face folder onto the current device.
   static Classifier load(const std::filesystem::path& folder, const EncoderOptions& options = {});
 
-  // From token ids [B, j] to logits, f32[B, labels]. It runs eagerly, and may be compiled.
+  // From texts or pairs of texts to f32[B, labels], as one batch of a compiled program.
+  Tensor logits(const TokenBatch& batch) const;
+  // The same from the ids [B, j] of single texts. It runs eagerly, and may be compiled.
   Tensor operator()(const JaggedTensor& ids) const;
+
+  const Tokenizer& tokenizer() const;
 
  private:
   struct [[gnu::visibility("hidden")]] Impl;

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,39 +16,61 @@ namespace jagged::models {
 
 using TokenIds = std::vector<int32_t>;
 
+// A text or a pair of texts, as the model takes it.
 struct Tokens {
-  // [CLS], the text's pieces, [SEP].
+  // With the special tokens, such as [CLS] and [SEP].
   TokenIds ids;
-  // Whether pieces were left out.
+  // For each id. BERT gives the second text of a pair type 1.
+  std::vector<int32_t> types;
+  // Whether it was cut at the model's limit.
   bool truncated = false;
 };
 
 struct TokenBatch {
-  // i32[texts, j], on the CPU.
+  static TokenBatch of(std::span<const Tokens> texts);
+
+  // Both i32[texts, j], on the CPU.
   JaggedTensor ids;
-  // How many texts were cut at the limit.
+  JaggedTensor types;
+  // How many texts were cut at the model's limit.
   int64_t truncated = 0;
 };
 
-// From UTF-8 text to the ids that Hugging Face's tokenizers gives. Threads may share it, and copies
-// share their vocabulary.
+struct PairOptions {
+  // Each document is first cut to this, which does not count as `truncated`.
+  std::optional<int64_t> max_document_tokens = {};
+};
+
+// From UTF-8 text to the ids that Hugging Face's tokenizers gives, and back: WordPiece, Unigram or
+// BPE. Threads may share it, and copies share their vocabulary.
 class Tokenizer {
  public:
-  // Reads an encoder's Hugging Face folder, which need not have the weights.
+  // Reads a Hugging Face folder, which need not have the weights.
   static Tokenizer load(const std::filesystem::path& folder);
 
-  // Reads no more of the text than the limit needs.
   Tokens encode(std::string_view text) const;
   TokenBatch encode_batch(const std::vector<std::string>& texts) const;
   // Each line of the file is a text, blank or not.
   TokenBatch encode_lines(const std::filesystem::path& file) const;
+  // The query joined with each document. Of a pair that is too long, the longer text is cut first.
+  std::vector<Tokens> encode_pairs(std::string_view query,
+                                   const std::vector<std::string>& documents,
+                                   const PairOptions& options = {}) const;
 
-  // The model's limit, which counts [CLS] and [SEP].
+  // Leaves out special tokens, and ids that no token has.
+  std::string decode(const TokenIds& ids) const;
+
+  // The model's limit, which counts the special tokens.
   int64_t max_tokens() const;
+  Tokenizer with_max_tokens(int64_t limit) const;
+  // One that puts this in front of each text or query, in place of the folder's default prompt.
+  Tokenizer with_prompt(std::string_view prompt) const;
+
+  struct [[gnu::visibility("hidden")]] Impl;
+  const Impl& impl() const { return *impl_; }
 
  private:
-  struct [[gnu::visibility("hidden")]] Impl;
-  explicit Tokenizer(std::shared_ptr<const Impl> impl);
+  explicit Tokenizer(Impl impl);
 
   std::shared_ptr<const Impl> impl_;
 };

@@ -1,5 +1,6 @@
 #include "src/models/decoder/config.h"
 
+#include <algorithm>
 #include <string>
 
 #include "src/models/files/model_config.h"
@@ -18,18 +19,23 @@ struct Defaults {
   int32_t heads = 32;
   // Or else as many as there are heads.
   std::optional<int32_t> kv_heads = {};
+  // Or else what the heads leave of the hidden size.
+  std::optional<int64_t> head_size = {};
   double norm_eps = 1e-6;
 };
+
+bool is_qwen(const std::string& type) { return type == "qwen2" || type == "qwen3"; }
 
 Defaults defaults_of(const std::string& type) {
   if (type == "llama") return {.max_positions = 2048, .intermediate_size = 11008};
   if (type == "mistral")
     return {.max_positions = 131072, .intermediate_size = 14336, .kv_heads = 8};
-  if (type == "qwen2") {
+  if (is_qwen(type)) {
     return {.vocabulary_size = 151936,
             .max_positions = 32768,
             .intermediate_size = 22016,
-            .kv_heads = 32};
+            .kv_heads = 32,
+            .head_size = type == "qwen3" ? std::optional<int64_t>(128) : std::nullopt};
   }
   return {.vocabulary_size = 32064,
           .max_positions = 4096,
@@ -58,8 +64,8 @@ void expect_plain_decoder(const Settings& json) {
 std::optional<int64_t> read_window(const Settings& json, const std::string& type,
                                    const Config& config) {
   const Settings window = json["sliding_window"];
-  const bool has_default = !window.is_present() && (type == "mistral" || type == "qwen2");
-  if (type == "qwen2" && !json["use_sliding_window"].flag(false)) return std::nullopt;
+  const bool has_default = !window.is_present() && (type == "mistral" || is_qwen(type));
+  if (is_qwen(type) && !json["use_sliding_window"].flag(false)) return std::nullopt;
   if (!window.is_set() && !has_default) return std::nullopt;
   const int64_t size = window.integer(1, 4096);
   if (type == "mistral" || type == "phi3") return size;
@@ -69,8 +75,7 @@ std::optional<int64_t> read_window(const Settings& json, const std::string& type
   if (json["layer_types"].is_set() || json["max_window_layers"].integer(0, 28) >= config.layers) {
     return std::nullopt;
   }
-  json["use_sliding_window"].refuse(
-      "but this decoder supports a qwen2 model only without a window");
+  json["use_sliding_window"].refuse("but this decoder supports a Qwen model only without a window");
 }
 
 void expect_like_layers(const Settings& json, const Config& config) {
@@ -83,9 +88,10 @@ void expect_like_layers(const Settings& json, const Config& config) {
   }
 }
 
-// Only Llama has keys for them.
+// Only Llama and Qwen3 have keys for them.
 void read_biases(const Settings& json, const std::string& type, Config& config) {
-  config.has_output_bias = type == "llama" && json["attention_bias"].flag(false);
+  config.has_output_bias =
+      (type == "llama" || type == "qwen3") && json["attention_bias"].flag(false);
   config.has_qkv_bias = config.has_output_bias || type == "qwen2";
   config.has_mlp_bias = type == "llama" && json["mlp_bias"].flag(false);
 }
@@ -101,7 +107,8 @@ void read_heads(const Settings& json, const Defaults& defaults, Config& config) 
     kv_heads.refuse("which does not divide num_attention_heads");
   }
   const Settings size = json["head_dim"];
-  config.head_size = size.is_set() ? size.integer(1) : config.hidden_size / config.heads;
+  config.head_size = size.is_set() ? size.integer(1)
+                                   : defaults.head_size.value_or(config.hidden_size / config.heads);
   if (config.head_size < 2 || config.head_size > 256) {
     size.or_else(heads).refuse("so the head size is not between 2 and 256");
   }
@@ -112,7 +119,8 @@ void read_heads(const Settings& json, const Defaults& defaults, Config& config) 
 Config Config::read(const std::filesystem::path& folder) {
   const Settings json = read_model_config(folder);
   const std::string type = json["model_type"].text();
-  json["model_type"].expect({R"("llama")", R"("mistral")", R"("qwen2")", R"("phi3")"});
+  json["model_type"].expect(
+      {R"("llama")", R"("mistral")", R"("qwen2")", R"("qwen3")", R"("phi3")"});
   expect_plain_decoder(json);
 
   const Defaults defaults = defaults_of(type);
@@ -124,14 +132,16 @@ Config Config::read(const std::filesystem::path& folder) {
       .intermediate_size = json["intermediate_size"].integer(1, defaults.intermediate_size),
       .norm_eps = json["rms_norm_eps"].number(defaults.norm_eps),
       .is_fused = type == "phi3",
+      .norms_heads = type == "qwen3",
       .ties_embeddings = json["tie_word_embeddings"].flag(false),
       .generation = GenerationConfig::read(folder)};
   if (config.norm_eps < 0) json["rms_norm_eps"].refuse("but must not be negative");
-  config.sliding_window = read_window(json, type, config);
-  expect_like_layers(json, config);
   read_heads(json, defaults, config);
   read_biases(json, type, config);
   config.rope = Rope::read(json, config.head_size, config.max_positions, type == "phi3");
+  config.max_positions = std::max(config.max_positions, config.rope.extended_positions);
+  config.sliding_window = read_window(json, type, config);
+  expect_like_layers(json, config);
   return config;
 }
 

@@ -9,7 +9,7 @@
 
 namespace jagged::models::llama {
 
-// A Llama, Mistral, Qwen2 or Phi-3 model's config.json.
+// A Llama, Mistral, Qwen2, Qwen3 or Phi-3 model's config.json.
 struct Config {
   // Throws at any setting that would change the results and is not supported.
   static Config read(const std::filesystem::path& folder);
@@ -32,6 +32,8 @@ struct Config {
   bool has_qkv_bias = false;
   bool has_output_bias = false;
   bool has_mlp_bias = false;
+  // Whether each query and key is normalized before it turns.
+  bool norms_heads = false;
   bool ties_embeddings = false;
   GenerationConfig generation = {};
 };

@@ -13,7 +13,9 @@ JaggedTensor Attention::operator()(const JaggedTensor& x, const Rotation& rotati
   // Views [B, j, heads, head size] of one product. Queries and keys turn in one call.
   const JaggedTensor all = unflatten(query_key_value(x), -1, {heads + 2 * kv_heads, -1});
   const auto parts = split_with_sizes(all, {heads + kv_heads, kv_heads}, -2);
-  const JaggedTensor turned = rotary_embedding(parts[0], rotation.frequencies, rotation.options);
+  const JaggedTensor normed =
+      head_norm ? rms_norm(parts[0], {}, {.eps = head_norm->eps}) * head_norm->weight : parts[0];
+  const JaggedTensor turned = rotary_embedding(normed, rotation.frequencies, rotation.options);
   const JaggedTensor query = slice(turned, -2, 0, heads);
   const JaggedTensor key = slice(turned, -2, heads);
   const AttentionOptions options{.causal = true, .window = window};

@@ -42,6 +42,8 @@ struct Attention {
   Window window;
   Projection query_key_value;
   Projection output;
+  // Qwen3's, with a row of weights for each head of the queries and the keys.
+  std::optional<RmsNorm> head_norm = {};
 
   // Appends x's keys and values to `kv`, and attends to all that it then holds. Without one, x
   // attends to itself.

@@ -57,6 +57,52 @@ void scale_as_llama3(Floats& frequencies, const Settings& scaling, int32_t conte
   }
 }
 
+// What makes up for the flatter softmax of a longer context.
+double yarn_scale(const Settings& scaling, double factor) {
+  const auto scale = [&](double slope) {
+    return factor <= 1 ? 1 : 0.1 * slope * std::log(factor) + 1;
+  };
+  const double own = scaling["mscale"].number(0);
+  const double shared = scaling["mscale_all_dim"].number(0);
+  return positive(scaling["attention_factor"],
+                  own != 0 && shared != 0 ? scale(own) / scale(shared) : scale(1));
+}
+
+// Keeps the pairs that turn often in the original context, slows those that turn seldom, and blends
+// the ones between by their index.
+Rope yarn(const Floats& periods, double base, const Settings& scaling, int64_t context,
+          int64_t max_positions) {
+  const auto original = static_cast<double>(context);
+  const auto pairs = static_cast<double>(periods.size());
+  const float factor = positive(scaling["factor"], static_cast<double>(max_positions) / original);
+  const auto pair_that_turns = [&](const Settings& times, double usual) {
+    const double turns = times.number(0) == 0 ? usual : positive(times);
+    return pairs * std::log(original / (turns * 2 * std::numbers::pi)) / std::log(base);
+  };
+  double low = pair_that_turns(scaling["beta_fast"], 32);
+  double high = pair_that_turns(scaling["beta_slow"], 1);
+  if (scaling["truncate"].flag(true)) {
+    low = std::floor(low);
+    high = std::ceil(high);
+  }
+  low = std::max(low, 0.0);
+  high = std::min(high, 2 * pairs - 1);
+  const auto span = static_cast<float>(high == low ? 0.001 : high - low);
+
+  Rope rope{
+      .short_frequencies = {},
+      .long_frequencies = {},
+      .scale = yarn_scale(scaling, factor),
+      .extended_positions = static_cast<int64_t>(std::min<double>(original * factor, INT32_MAX))};
+  for (size_t i = 0; i < periods.size(); ++i) {
+    const float kept =
+        1 - std::clamp((static_cast<float>(i) - static_cast<float>(low)) / span, 0.0F, 1.0F);
+    rope.short_frequencies.push_back(1 / (factor * periods[i]) * (1 - kept) +
+                                     1 / periods[i] * kept);
+  }
+  return rope;
+}
+
 Rope long_rope(const Floats& periods, const Settings& scaling, int64_t longest_short,
                int64_t max_positions) {
   const auto original = static_cast<double>(longest_short);
@@ -98,7 +144,7 @@ Rope Rope::read(const Settings& config, int64_t head_size, int64_t max_positions
     // Its first files call LongRoPE by the last two.
     type.expect({R"("default")", R"("longrope")", R"("su")", R"("yarn")"});
   } else {
-    type.expect({R"("default")", R"("linear")", R"("llama3")", R"("longrope")"});
+    type.expect({R"("default")", R"("linear")", R"("llama3")", R"("longrope")", R"("yarn")"});
   }
 
   const std::string name = type.text("default");
@@ -108,8 +154,8 @@ Rope Rope::read(const Settings& config, int64_t head_size, int64_t max_positions
       is_phi3 || name != "default" ? either("partial_rotary_factor") : Settings();
   if (!is_phi3) share.expect({"1", "1.0"});
   if (!share.is_set() && head_size % 2 != 0) config["head_dim"].refuse("so the head size is odd");
-  const Floats plain =
-      periods(positive(either("rope_theta"), 10000), rotated_width(share, head_size));
+  const float base = positive(either("rope_theta"), 10000);
+  const Floats plain = periods(base, rotated_width(share, head_size));
   const int32_t context = original_context(config, scaling, max_positions, is_phi3);
 
   Rope rope{.short_frequencies = inverses(plain), .long_frequencies = {}};
@@ -117,6 +163,9 @@ Rope Rope::read(const Settings& config, int64_t head_size, int64_t max_positions
     for (float& frequency : rope.short_frequencies) frequency /= positive(scaling["factor"]);
   } else if (name == "llama3") {
     scale_as_llama3(rope.short_frequencies, scaling, context);
+  } else if (name == "yarn" && !is_phi3) {
+    if (base <= 1) either("rope_theta").refuse("but YaRN needs a base above 1");
+    rope = yarn(plain, base, scaling, context, max_positions);
   } else if (name != "default") {
     rope = long_rope(plain, scaling, context, max_positions);
   }

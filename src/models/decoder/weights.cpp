@@ -81,9 +81,22 @@ class Weights {
                             : Parts{{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}};
     Window window;
     if (config_.sliding_window) window.left = *config_.sliding_window - 1;
-    return {config_.heads, config_.kv_heads, window,
+    return {config_.heads,
+            config_.kv_heads,
+            window,
             linear(prefix, parts, config_.hidden_size, config_.has_qkv_bias),
-            linear(prefix, {{"o_proj", config_.hidden_size}}, queries, config_.has_output_bias)};
+            linear(prefix, {{"o_proj", config_.hidden_size}}, queries, config_.has_output_bias),
+            head_norm(prefix)};
+  }
+
+  std::optional<RmsNorm> head_norm(const std::string& prefix) {
+    if (!config_.norms_heads) return std::nullopt;
+    const auto rows = [&](const std::string& name, int64_t heads) {
+      const Tensor weight = vector(prefix + name + ".weight", config_.head_size);
+      return expand(unsqueeze(weight, 0), {heads, config_.head_size});
+    };
+    const Tensor both = cat({rows("q_norm", config_.heads), rows("k_norm", config_.kv_heads)});
+    return RmsNorm{with_name(both, prefix + "q_norm+k_norm.weight"), config_.norm_eps};
   }
 
   FeedForward feed_forward(const std::string& prefix) {

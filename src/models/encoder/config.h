@@ -4,46 +4,31 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 
-// What a Hugging Face folder says about a model. An option that would change the results, and that
-// the encoder lacks, is an error.
+#include "src/models/encoder/architecture.h"
+
 namespace jagged::models::bert {
 
-// config.json.
+// The config.json of BERT or one of its relatives.
 struct Config {
+  // Throws at any setting that would change the results and is not supported.
   static Config read(const std::filesystem::path& folder);
 
+  const Architecture* architecture = nullptr;
   int64_t vocabulary_size = 0;
-  int64_t max_positions = 0;
+  // The rows of the table, and the most tokens in a text.
+  int64_t positions = 0;
+  int64_t max_length = 0;
+  std::optional<int64_t> padding_id = {};
   int64_t token_types = 0;
   int64_t layers = 0;
   int64_t hidden_size = 0;
   int64_t heads = 0;
   int64_t intermediate_size = 0;
+  int64_t relative_buckets = 0;
   double layer_norm_eps = 0;
   Activation activation = Activation::gelu;
 };
-
-enum class Pooling : uint8_t { mean, max, first_token };
-
-// How sentence-transformers makes one vector of a text: modules.json and the files that it names.
-// The defaults are what it does without them.
-struct Recipe {
-  static Recipe read(const std::filesystem::path& folder);
-
-  // Where the transformer and its tokenizer lie.
-  std::filesystem::path transformer;
-  // With [CLS] and [SEP].
-  int64_t max_tokens = 0;
-  // Even if the tokenizer itself does not.
-  bool lower_case = false;
-  Pooling pooling = Pooling::mean;
-  bool normalize = false;
-};
-
-// Throws for a model whose result comes from a task's head, such as a cross-encoder.
-void expect_embedding_model(const std::filesystem::path& folder);
-// Throws for a cross-encoder, whose second text needs another token type.
-void expect_single_texts(const std::filesystem::path& folder);
 
 }  // namespace jagged::models::bert

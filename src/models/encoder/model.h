@@ -3,6 +3,7 @@
 #include <jagged/jagged.h>
 
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "jagged/models/encoder.h"
@@ -11,67 +12,78 @@
 
 namespace jagged::models::bert {
 
+// [B, j] each. Without types, every token has the first.
+struct Inputs {
+  JaggedTensor ids;
+  std::optional<JaggedTensor> types = {};
+};
+
 struct LayerNorm {
   Tensor weight;
   Tensor bias;
   double eps = 0;
 
-  JaggedTensor operator()(const JaggedTensor& x) const {
+  template <class AnyTensor>
+  AnyTensor operator()(const AnyTensor& x) const {
     return layer_norm(x, weight, bias, {.eps = eps});
   }
 };
 
 struct Embeddings {
   Table words;
-  // With the first token type's row added, since every token has that type.
+  // With the first type's row added, so that a single text needs no third table.
   Tensor positions;
+  // Less the first type's row.
+  std::optional<Tensor> types;
+  std::optional<int64_t> padding_id;
   LayerNorm norm;
 
-  JaggedTensor operator()(const JaggedTensor& ids) const;
+  JaggedTensor operator()(const Inputs& inputs) const;
 };
 
-struct SelfAttention {
+struct Layer {
   int64_t heads = 0;
   // The three projections as one.
   Linear query_key_value;
   Linear output;
-
-  JaggedTensor operator()(const JaggedTensor& x) const;
-};
-
-struct Layer {
-  SelfAttention attention;
   LayerNorm attention_norm;
   Linear expand;
   Linear contract;
   LayerNorm output_norm;
 
-  JaggedTensor operator()(const JaggedTensor& x) const;
+  JaggedTensor attend(const JaggedTensor& x, const AttentionOptions& options) const;
+  // The rest of the layer, which takes each token by itself.
+  template <class AnyTensor>
+  AnyTensor finish(const AnyTensor& x, const AnyTensor& attended) const;
 };
 
-// BERT on texts of any lengths. Threads may share it.
+// BERT or one of its relatives, on texts of any lengths. Threads may share it.
 struct Model {
   // Reads a Hugging Face folder onto the current device.
   static Model load(const std::filesystem::path& folder, const EncoderOptions& options = {});
 
   Config config;
   Embeddings embeddings;
+  // With MPNet's bias for each distance, which all layers share.
+  AttentionOptions attention;
   std::vector<Layer> layers;
 
-  // From token ids [B, j] to the last hidden states, [B, j, hidden_size].
-  JaggedTensor operator()(const JaggedTensor& ids) const;
+  // The last hidden states, [B, j, hidden_size].
+  JaggedTensor operator()(const Inputs& inputs) const;
+  // Those of each text's first token, [B, hidden_size], which spares most of the last layer.
+  Tensor first_states(const Inputs& inputs) const;
 };
 
-// BERT with a head that classifies each text, as transformers' BertForSequenceClassification.
-struct ModelWithHead {
-  static ModelWithHead load(const std::filesystem::path& folder, const EncoderOptions& options);
+// Classifies each text from its first token, as transformers' ...ForSequenceClassification.
+struct Head {
+  static Head load(const std::filesystem::path& folder, const Config& config);
 
-  Model model;
-  Linear pooler;
-  Linear head;
+  Linear hidden;
+  bool has_relu = false;
+  Linear output;
 
-  // From token ids [B, j] to logits, f32[B, labels].
-  Tensor operator()(const JaggedTensor& ids) const;
+  // To logits, f32[B, labels].
+  Tensor operator()(const Tensor& first_states) const;
 };
 
 }  // namespace jagged::models::bert

@@ -28,9 +28,10 @@ std::vector<JaggedTensor> cut_into_batches(const JaggedTensor& ids, int64_t budg
 }
 
 // An error counts sequences from its batch's first.
-Tensor encode_batch(const Encoder& encoder, const JaggedTensor& ids, int64_t first, Device device) {
+template <class Model>
+Tensor run_batch(const Model& model, int64_t first, int64_t last) {
   try {
-    return to(encoder(to(ids, device)), Device::cpu());
+    return to(model(first, last), Device::cpu());
   } catch (const InvalidArgument& error) {
     if (first == 0) throw;
     throw InvalidArgument(fmt::format("counting from text {}: {}", first, error.what()));
@@ -49,13 +50,31 @@ Workers::Workers(const WorkerOptions& options)
 }
 
 Tensor Workers::encode(const Encoder& encoder, const JaggedTensor& ids, const OnBatch& on_batch) {
+  Tensor vectors = empty({ids.size(0), encoder.embedding_size()}, DType::float32, Device::cpu());
+  const auto embed = [&](int64_t first, int64_t last) {
+    return encoder(to(slice(ids, 0, first, last), together_.device()));
+  };
+  run(embed, ids, vectors, on_batch);
+  return vectors;
+}
+
+Tensor Workers::score(const Reranker& reranker, const TokenBatch& pairs, const OnBatch& on_batch) {
+  Tensor scores = empty({pairs.ids.size(0)}, DType::float32, Device::cpu());
+  const auto score = [&](int64_t first, int64_t last) {
+    return reranker({slice(pairs.ids, 0, first, last), slice(pairs.types, 0, first, last)});
+  };
+  run(score, pairs.ids, scores, on_batch);
+  return scores;
+}
+
+void Workers::run(const Model& model, const JaggedTensor& ids, const Tensor& rows,
+                  const OnBatch& on_batch) {
   // Threads that each take whole batches never wait for each other, but need enough to share out.
   const auto threads = static_cast<int64_t>(apart_.size());
   const bool apart = threads > 1 && ids.numel() / (2 * threads) >= token_budget_;
   const std::vector<JaggedTensor> batches =
       cut_into_batches(ids, token_budget_, apart ? threads : 1);
 
-  Tensor vectors = empty({ids.size(0), encoder.hidden_size()}, DType::float32, Device::cpu());
   std::vector<int64_t> firsts = {0};
   for (const JaggedTensor& batch : batches) firsts.push_back(firsts.back() + batch.size(0).value());
 
@@ -65,8 +84,7 @@ Tensor Workers::encode(const Encoder& encoder, const JaggedTensor& ids, const On
     const ContextScope scope(context);
     try {
       for (size_t i = next++; i < batches.size(); i = next++) {
-        copy_(slice(vectors, 0, firsts[i], firsts[i + 1]),
-              encode_batch(encoder, batches[i], firsts[i], context.device()));
+        copy_(slice(rows, 0, firsts[i], firsts[i + 1]), run_batch(model, firsts[i], firsts[i + 1]));
         const std::lock_guard lock(reporting);
         if (on_batch) on_batch(batches[i].numel().value());
       }
@@ -90,7 +108,6 @@ Tensor Workers::encode(const Encoder& encoder, const JaggedTensor& ids, const On
   } else {
     work(together_);
   }
-  return vectors;
 }
 
 }  // namespace jagged::models

@@ -8,13 +8,17 @@
 
 namespace jagged::models {
 
-Settings read_model_config(const std::filesystem::path& folder) {
-  expect_folder(folder);
+void expect_no_adapter(const std::filesystem::path& folder) {
   if (const auto adapter = folder / "adapter_config.json"; std::filesystem::exists(adapter)) {
     throw FileError(adapter.string() +
                     " names an adapter, which jagged does not apply; merge it into "
                     "the weights with PEFT's merge_and_unload()");
   }
+}
+
+Settings read_model_config(const std::filesystem::path& folder) {
+  expect_folder(folder);
+  expect_no_adapter(folder);
   Settings config = Settings::read(folder / "config.json");
   for (const auto key : {"quantization_config", "per_layer_config", "configuration_files"}) {
     config[key].expect_empty();

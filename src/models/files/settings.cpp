@@ -77,6 +77,15 @@ std::vector<Settings> Settings::items() const {
   return result;
 }
 
+std::pair<Settings, Settings> Settings::pair() const {
+  if (!is_list() || value_->size() != 2) refuse("but must be a list of two");
+  return {child("0", &value_->front()), child("1", &value_->back())};
+}
+
+bool Settings::contains(std::string_view text) const {
+  return is_list() && std::ranges::count(*value_, json(text)) > 0;
+}
+
 bool Settings::flag(bool fallback) const {
   if (!is_set()) return fallback;
   if (!value_->is_boolean()) refuse("but must be true or false");

@@ -7,6 +7,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace jagged::models {
@@ -35,6 +36,10 @@ class Settings {
   Settings operator[](std::string_view key) const;
   // Of a list or an object; none if this is not set.
   std::vector<Settings> items() const;
+  // Of a list of two.
+  std::pair<Settings, Settings> pair() const;
+  // Whether it is a list that has this text.
+  bool contains(std::string_view text) const;
   const std::string& key() const { return key_; }
 
   bool flag(bool fallback) const;

@@ -4,28 +4,32 @@
 #include <jagged/jagged.h>
 #include <jagged/models/encoder.h>
 
+#include <fstream>
 #include <iostream>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
-
-#include "src/models/files/lines.h"
 
 namespace {
 
 using namespace jagged::models;
 
 constexpr char kUsage[] = R"(Usage:
-  jagged-encoder-probe tokenize DIR TEXTS
-      Prints each line's token ids.
+  jagged-encoder-probe tokenize DIR JSON
+      For each text or pair of texts in the list, prints a line of JSON: ids, types and decoded text.
   jagged-encoder-probe hidden DIR TEXTS OUT
       Writes all tokens' last hidden states, as `hidden`.
 )";
 
-void print_ids(const std::string& folder, const std::string& texts) {
+void print_ids(const std::string& folder, const std::string& file) {
   const Tokenizer tokenizer = Tokenizer::load(folder);
-  for_each_line(texts, [&](std::string_view line) {
-    fmt::print("{}\n", fmt::join(tokenizer.encode(line).ids, " "));
-  });
+  for (const nlohmann::json& input : nlohmann::json::parse(std::ifstream(file))) {
+    const Tokens tokens = input.is_string()
+                              ? tokenizer.encode(input.get<std::string>())
+                              : tokenizer.encode_pairs(input[0].get<std::string>(), {input[1]})[0];
+    std::cout << fmt::format("[{}, {}, {}]\n", tokens.ids, tokens.types,
+                             nlohmann::json(tokenizer.decode(tokens.ids)).dump());
+  }
 }
 
 void write_hidden(const std::string& folder, const std::string& texts, const std::string& output) {

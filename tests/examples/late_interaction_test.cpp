@@ -1,4 +1,4 @@
-// Runs the example rerank.
+// Runs the example late_interaction.
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -30,12 +30,12 @@ double late_interaction(const TinyBert::Rows& query, const TinyBert::Rows& docum
   return score;
 }
 
-TEST(RerankExample, PrintsTheScoresOfPlainFloat64BestFirst) {
+TEST(LateInteractionExample, PrintsTheScoresOfPlainFloat64BestFirst) {
   const TinyBert tiny;
   const std::map<std::string, std::vector<int32_t>> ids = {
       {"a", {2, 13, 3}}, {"cats", {2, 6, 7, 3}}, {"sat.", {2, 8, 10, 3}}};
   std::istringstream printed(run_in_shell(
-      fmt::format("'{}' '{}' cats a cats sat.", JAGGED_RERANK, tiny.folder().string())));
+      fmt::format("'{}' '{}' cats a cats sat.", JAGGED_LATE_INTERACTION, tiny.folder().string())));
   std::vector<double> scores;
   std::vector<std::string> documents;
   double score = 0;
