@@ -1,6 +1,7 @@
 """The module on a GPU, against PyTorch."""
 
 import gc
+import re
 import subprocess
 import sys
 from itertools import accumulate
@@ -239,8 +240,10 @@ def test_torch_nested_round_trip():
 
 def test_the_manuals_example_runs():
     page = (Path(__file__).parents[2] / "docs/reference/python.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (example,) = (block for block in blocks if "torch.cuda" in block)
     names = {}
-    exec(page.split("```python")[2].split("```")[0], names)
+    exec(example, names)
     assert_attention(names["output"], *[names["values"]] * 3, [1, 1, 4])
 
 
