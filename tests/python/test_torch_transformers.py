@@ -141,8 +141,62 @@ def test_offsets_alone_part_the_documents_of_several_rows(name, mask):
     torch.testing.assert_close(found, theirs(IDS, attention_mask=visible).logits)
 
 
-def test_a_decoders_packed_row_may_be_padded_too():
+@pytest.mark.parametrize("name", ["llama", "bert", "albert"])
+@pytest.mark.parametrize("lengths", [[4, 5], [1, 8], [1] * 9])
+def test_a_mask_of_ones_does_not_join_documents(name, lengths):
+    """ "flash_attention_2" drops such a mask, and then reads the positions."""
+    ours, theirs = models(name)
+    positions = torch.cat([torch.arange(n) for n in lengths])[None]
+    found = ours(IDS[:1], attention_mask=torch.ones(1, 9), position_ids=positions).logits
+    expected = torch.cat([theirs(x).logits for x in IDS[:1].split(lengths, 1)], 1)
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
+
+
+def test_positions_part_documents_in_an_encoder_that_always_has_a_mask():
+    config = hf.T5GemmaConfig(encoder=DECODER, decoder=DECODER, vocab_size=50)
+    encoder, ids = (
+        hf.AutoModel.from_config(config, attn_implementation="jagged").encoder,
+        IDS.view(1, -1),
+    )
+    expected = torch.cat([encoder(x).last_hidden_state for x in ids.split(LENGTHS, 1)], 1)
+    torch.testing.assert_close(encoder(ids, position_ids=POSITIONS).last_hidden_state, expected)
+
+
+@pytest.mark.parametrize("kind", ["modernbert", "distilbert", "gpt_bigcode"])
+def test_offsets_part_documents_where_a_model_withholds_its_positions(kind, monkeypatch):
+    """The manual says that no attention implementation is given these models' positions."""
+    attend = Mock(wraps=_transformers.attention_forward)
+    monkeypatch.setitem(hf.AttentionInterface._global_mapping, "jagged", attend)
+    config = hf.AutoConfig.for_model(kind, **SIZES, pad_token_id=0)
+    model = hf.AutoModel.from_config(config, attn_implementation="jagged").eval()
+    ids, cu = IDS.view(1, -1), offsets(*LENGTHS)
+    found = model(ids, position_ids=POSITIONS, cu_seq_lens_q=cu, cu_seq_lens_k=cu)
+    assert "position_ids" not in attend.call_args.kwargs
+    expected = torch.cat([model(x).last_hidden_state for x in ids.split(LENGTHS, 1)], 1)
+    torch.testing.assert_close(found.last_hidden_state, expected, atol=1e-5, rtol=1e-4)
+
+
+def test_offsets_keep_a_row_whole_whatever_its_positions():
+    ours, theirs = models("bert")
+    inputs = {"attention_mask": GAPS, "position_ids": torch.arange(9)[None] % 5}
+    cu = offsets(9, 9, 9)
+    found = ours(IDS, **inputs, cu_seq_lens_q=cu, cu_seq_lens_k=cu).logits
+    torch.testing.assert_close(found, theirs(IDS, **inputs).logits)
+
+
+def test_a_dense_mask_alone_says_what_a_query_sees():
+    """Two continuations share a prefix, so the positions go back within one document."""
     ours, theirs = models("llama")
+    mask = torch.ones(1, 1, 6, 6, dtype=torch.bool).tril()
+    mask[..., 4:, 2:4] = False
+    positions = torch.tensor([[0, 1, 2, 3, 2, 3]])
+    found = ours(IDS[:1, :6], attention_mask=mask, position_ids=positions).logits
+    torch.testing.assert_close(found[:, 4:], theirs(IDS[:1, [0, 1, 4, 5]]).logits[:, 2:])
+
+
+@pytest.mark.parametrize("name", ["llama", "bert"])
+def test_a_packed_row_may_be_padded_too(name):
+    ours, theirs = models(name)
     mask, positions = torch.tensor([[0, 1, 1, 1, 1, 1, 1, 1, 0]]), [0, 0, 1, 2, 0, 1, 2, 3, 0]
     found = ours(IDS[:1], attention_mask=mask, position_ids=torch.tensor([positions])).logits
     expected = torch.cat([theirs(x).logits for x in IDS[:1, 1:8].split([3, 4], 1)], 1)
@@ -184,13 +238,10 @@ def test_with_or_without_a_cache_positions_mean_what_they_do_to_sdpa_without(pos
         )
 
 
-@pytest.mark.parametrize(
-    ("config", "mask"),
-    [(hf.BertConfig(), torch.ones(1, 27)), (hf.BertConfig(is_decoder=True), None)],
-    ids=["masked encoder", "cross-attention"],
-)
-def test_where_positions_part_nothing(config, mask):
-    config._attn_implementation, x = "jagged", torch.randn(1, 2, 27, 4)
+@pytest.mark.parametrize("mask", [None, torch.ones(1, 27)])
+def test_positions_part_nothing_in_cross_attention(mask):
+    config = hf.BertConfig(is_decoder=True, attn_implementation="jagged")
+    x = torch.randn(1, 2, 27, 4)
     mask = masking_utils.create_bidirectional_mask(config, x[:, 0], mask)
     found, _ = _transformers.attention_forward(None, x, x, x, mask, position_ids=POSITIONS)
     torch.testing.assert_close(found.transpose(1, 2), F.scaled_dot_product_attention(x, x, x))

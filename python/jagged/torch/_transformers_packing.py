@@ -95,6 +95,9 @@ def _begins_anew(positions: Tensor, is_real: Tensor | None) -> Tensor:
     step = positions - positions.gather(1, previous.clamp(min=0))
     # Beside a mask, transformers lets positions repeat or skip. Only going back shows packing.
     is_packed = (has_previous & (step < 0)).any(1, keepdim=True)
+    if len(positions) == 1:
+        # In a lone row without padding, "flash_attention_2" also finds a first document of 1 token.
+        is_packed = is_packed | (is_real.all() & (step[0, 1] == 0))
     # Positions may count the padding between two tokens, or not.
     return is_packed & has_previous & ((step < 1) | (step > tokens - previous))
 
@@ -110,8 +113,8 @@ def documents_by_positions(
     rows, queries, slots = shape
     if position_ids is None or position_ids.shape[1:] != (queries,) or queries <= 1:
         return None
-    # A padded encoder's positions may begin anew for the second text of a pair.
-    if not is_causal and (mask is None or not mask.is_of_encoder or mask.has_padding_mask):
+    # Cross-attention is given the queries' positions, which say nothing of its keys.
+    if not is_causal and (mask is None or not mask.is_of_encoder):
         return None
     places, is_real = torch.arange(queries, device=position_ids.device), None
     if mask is not None:
