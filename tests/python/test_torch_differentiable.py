@@ -1,16 +1,24 @@
 """jagged.torch.differentiable: any jagged function under PyTorch's autograd."""
 
 import copy
+from unittest.mock import Mock
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
-from torch_support import assert_same_with_gradients, attention, offsets, operations_run_by, tracked
+from torch_support import (
+    assert_all_nan,
+    assert_same_with_gradients,
+    attention,
+    offsets,
+    operations_run_by,
+    tracked,
+)
 
 import jagged
 from jagged import Ragged
-from jagged.torch import Batch, differentiable
+from jagged.torch import Batch, _differentiable, _faults, differentiable
 
 RAGGED = Ragged.from_lengths([3, 0, 2])
 
@@ -177,6 +185,33 @@ def test_a_copy_of_a_module_reads_its_own_state():
 def test_a_wrong_call_says_what_to_do(call, message):
     with pytest.raises((TypeError, jagged.InvalidArgument), match=message):
         call(tracked(2))
+
+
+def test_a_bad_batch_that_is_checked_late_gives_nan(monkeypatch):
+    monkeypatch.setattr(_differentiable, "is_checked_late", lambda _: True)
+    pool, x = differentiable(lambda x: jagged.sum(x, 1)), tracked(5, 2)
+    best = differentiable(lambda x: jagged.argmax(x, 2))
+    assert_same_with_gradients(pool(Batch(x, RAGGED)), sums(x, [3, 0, 2]), [x])
+    assert torch.equal(best(Batch(x, RAGGED)).values, x.argmax(1))
+
+    # The CPU refuses to build a batch that is really bad.
+    monkeypatch.setattr(_differentiable, "is_bad_batch", lambda _: torch.tensor(True))
+    pooled = pool(Batch(x, RAGGED))
+    assert_all_nan(pooled, *torch.autograd.grad(pooled.sum(), x))
+    built = differentiable(lambda x, cu: jagged.JaggedTensor(x, Ragged.from_offsets(cu)))
+    assert_all_nan(built(x, offsets(3, 2)).values)
+    with pytest.raises(RuntimeError, match="bad offsets"):
+        best(Batch(x, RAGGED))
+
+
+@pytest.mark.parametrize("last", [5, 6, 0x7F7F7F7F7F7F7F7F])
+def test_which_batches_are_bad(last):
+    """The largest is kInvalidOffset, which marks bad offsets or a wrong length_bound."""
+    batch, ragged = Mock(wraps=jagged.JaggedTensor(torch.ones(5, 2), RAGGED)), Mock()
+    batch.__class__ = jagged.JaggedTensor
+    batch.offsets = ragged.offsets = lambda: jagged.Tensor(torch.tensor([0, last]))
+    assert _faults.is_bad_batch(batch) == (last > 5)
+    assert _faults.is_bad_batch(ragged) == (last > 6)
 
 
 @pytest.mark.cuda

@@ -3,16 +3,25 @@
 import inspect
 import subprocess
 import sys
-from itertools import pairwise
+from itertools import pairwise, product
 
 import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
-from torch_support import assert_same_with_gradients, attention, offsets, operations_run_by, tracked
+from torch_support import (
+    assert_all_nan,
+    assert_same_with_gradients,
+    attention,
+    check_offsets_late,
+    offsets,
+    operations_run_by,
+    tracked,
+)
 
 import jagged
 import jagged.torch as jt
+from jagged.torch import _attention, _faults
 
 CU_Q, CU_K = offsets(3, 0, 5, 2, 1), offsets(4, 2, 5, 0, 7)
 PAIRS = 3 * 4 + 5 * 5 + 7
@@ -353,15 +362,83 @@ def test_flash_attention_has_keys_for_each_sequence():
         jt.flash_attn_varlen_func(*qkv(), CU_Q, offsets(18), 5, 18)
 
 
+BAD_OFFSETS = {
+    "decreasing": offsets(3, -1, 9),
+    "negative": offsets(3, 6, 2, first=-1),
+    "past the end": offsets(3, 6, 3),
+    "wrapping around": torch.tensor([0, 2**31 - 1, -2, 11], dtype=torch.int32),
+}
+
+
+@every_operation
+@pytest.mark.parametrize("bad", BAD_OFFSETS.values(), ids=BAD_OFFSETS)
+def test_bad_offsets_that_are_checked_late_give_nan(call, bad, monkeypatch):
+    check_offsets_late(monkeypatch, 11)
+    inputs = qkv(11, 11)
+    for cu_q, cu_k in [(bad, FULL_Q), (FULL_Q, bad), (bad, bad)]:
+        output = call(*inputs, cu_q, cu_k)
+        of_q, of_k = torch.autograd.grad(output, inputs[:2], torch.ones_like(output))
+        assert_all_nan(output, of_q[:, 0], of_k[:, 0])
+
+
+@every_operation
+@pytest.mark.parametrize("cu", [FULL_Q, offsets(3, 0, 4, first=2), offsets()])
+def test_good_offsets_that_are_checked_late_change_nothing(call, cu, monkeypatch):
+    inputs = qkv(11, 11)
+    expected = call(*inputs, cu, cu)
+    check_offsets_late(monkeypatch, 11)
+    assert_same_with_gradients(call(*inputs, cu, cu), expected, inputs)
+
+
+def test_bad_key_ranges_that_are_checked_late_give_nan(monkeypatch):
+    check_offsets_late(monkeypatch, 18)
+    inputs, options = qkv(), {"key_ranges": key_ranges(), "sinks": tracked(4)}
+    found = jt.varlen_attention(*inputs, CU_Q, CU_K, **options, return_lse=True)
+    assert_same_with_gradients(found, attention(*inputs, CU_Q, CU_K, **options), inputs)
+
+    # The CPU's kernel refuses ranges that are really bad.
+    monkeypatch.setattr(_attention, "are_bad_ranges", lambda *_: torch.tensor(True))
+    output, lse = jt.varlen_attention(*inputs, CU_Q, CU_K, **options, return_lse=True)
+    assert_all_nan(output, lse, *torch.autograd.grad(output.sum(), [*inputs, options["sinks"]]))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize(("cu_k", "counts"), [(offsets(1, 2), [1, 2]), (offsets(2), [2, 2])])
+def test_which_key_ranges_are_bad(cu_k, counts, dtype):
+    k = jagged.JaggedTensor(torch.ones(3, 2, 8), jagged.Ragged.from_offsets(cu_k))
+    for token, begin, end in product(range(3), range(-1, 4), range(-1, 4)):
+        values = torch.zeros(3, 2, 2, dtype=dtype)
+        values[token, 1] = torch.tensor([begin, end])
+        # The last token is in no sequence.
+        ranges = jagged.JaggedTensor(values, jagged.Ragged.from_offsets([0, 1, 2]))
+        is_good = token == 2 or 0 <= begin <= end <= counts[token]
+        assert _faults.are_bad_ranges(ranges, k) != is_good
+
+
 @pytest.mark.cuda
 @every_operation
-def test_bad_offsets_on_a_gpu_raise_in_a_later_call(call):
+def test_bad_offsets_on_a_gpu_give_nan_and_raise_in_a_later_call(call):
     with torch.cuda.stream(torch.cuda.Stream()):
         inputs = [x.detach().cuda() for x in qkv()]
-        call(*inputs, offsets(3, -1, 9).cuda(), FULL_K.cuda())
+        assert_all_nan(call(*inputs, offsets(3, -1, 9).cuda(), FULL_K.cuda()))
         torch.cuda.synchronize()
         with pytest.raises(jagged.InvalidArgument, match="offsets"):
             call(*inputs, FULL_Q, FULL_K)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("offsets_on", ["cpu", "cuda"])
+def test_bad_key_ranges_on_a_gpu_give_nan_with_no_wait(offsets_on):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        inputs = *(x.detach().cuda() for x in qkv()), CU_Q.to(offsets_on), CU_K.to(offsets_on)
+        ranges = key_ranges().cuda()
+        context = jagged.Context(device="cuda", stream=torch.cuda.current_stream().cuda_stream)
+        with context:
+            assert jt.varlen_attention(*inputs, key_ranges=ranges).isfinite().all()
+            assert_all_nan(jt.varlen_attention(*inputs, key_ranges=ranges + 8))
+            assert context.counters().synchronizations == 0
+            with pytest.raises(jagged.InvalidArgument, match="key range"):
+                jt.varlen_attention(*inputs)
 
 
 @pytest.mark.cuda

@@ -1,13 +1,14 @@
 """transformers' models under attn_implementation="jagged", against its own implementations."""
 
 import copy
+from itertools import product
 from unittest.mock import Mock
 
 import pytest
 import torch
 import torch.nn.functional as F
 import transformers as hf
-from torch_support import offsets
+from torch_support import assert_all_nan, check_offsets_late, offsets, tracked
 from transformers import masking_utils
 
 import jagged
@@ -291,6 +292,56 @@ def test_offsets_are_checked_once_in_each_call(monkeypatch):
     cu[1] = 8
     with pytest.raises(jagged.InvalidArgument, match="spans rows 0 and 1"):
         model(IDS, cu_seq_lens_q=cu, cu_seq_lens_k=cu)
+
+
+@pytest.mark.parametrize("name", ["llama", "bert"])
+@pytest.mark.parametrize("mask", [None, GAPS])
+def test_offsets_that_do_not_fit_give_nan_in_a_cuda_graph(name, mask, monkeypatch):
+    model = models(name)[0]
+
+    def logits(cu):
+        return model(IDS, attention_mask=mask, cu_seq_lens_q=cu, cu_seq_lens_k=cu).logits
+
+    expected = logits(offsets(4, 5, 9, 9))
+    check_offsets_late(monkeypatch, 27)
+    monkeypatch.setattr(_transformers_packing, "_is_capturing", lambda _: True)
+    assert torch.equal(logits(offsets(4, 5, 9, 9)), expected)
+    for cu in (offsets(4, 5), offsets(9, 4, 14), offsets(9, 9, -3, 12), offsets(9, 9, 9, 9)):
+        assert_all_nan(logits(cu))
+
+    x, cu = tracked(3, 2, 9, 4), offsets(9, 4, 14)
+    output, _ = _transformers.attention_forward(
+        None, x, x, x, None, cu_seq_lens_q=cu, cu_seq_lens_k=cu
+    )
+    assert_all_nan(*torch.autograd.grad(output.sum(), x))
+
+
+@torch.inference_mode()
+def test_offsets_that_are_refilled_unseen_give_nan(monkeypatch):
+    """With no mask and no version, nothing tells a new call from the next layer."""
+    check_offsets_late(monkeypatch, 6)
+    x, cu = torch.ones(2, 1, 3, 4), offsets(3, 3)
+    packing = {"cu_seq_lens_q": cu, "cu_seq_lens_k": cu}
+    assert _transformers.attention_forward(None, x, x, x, None, **packing)[0].isfinite().all()
+    cu[1] = 2
+    assert_all_nan(_transformers.attention_forward(None, x, x, x, None, **packing)[0])
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_causal"), [((2, 1, 1), True), ((2, 1, 1), False), ((1, 1, 2), True)]
+)
+def test_the_device_and_the_host_refuse_the_same_offsets(shape, is_causal):
+    lists = [
+        torch.tensor([*x, last])
+        for x in product(range(-1, 3), range(3), range(3))
+        for last in (1, 2)
+    ]
+    for cu_q, cu_k in product(lists, lists[18:36]):
+        if _transformers_packing._do_not_fit(cu_q, cu_k, shape, is_causal):
+            with pytest.raises(jagged.InvalidArgument):
+                _transformers_packing._check_offsets(cu_q, cu_k, shape, is_causal)
+        else:
+            _transformers_packing._check_offsets(cu_q, cu_k, shape, is_causal)
 
 
 def test_the_check_of_offsets_does_not_break_a_compiled_layer():

@@ -2,10 +2,12 @@
 
 import json
 from itertools import pairwise
+from types import SimpleNamespace
 
 import torch
 
 import jagged
+from jagged.torch import _attention, _faults, _maxsim
 
 
 def offsets(*lengths, first=0):
@@ -70,6 +72,23 @@ def assert_same_with_gradients(found, expected, inputs):
     cotangents = [torch.randn_like(x) * x.isfinite() for x in expected]
     gradients = (torch.autograd.grad(x, inputs, cotangents) for x in (found, expected))
     torch.testing.assert_close(*gradients, atol=3e-5, rtol=1e-5)
+
+
+def check_offsets_late(monkeypatch, tokens):
+    """Has the CPU skip a batch with bad offsets and raise nothing, as a GPU does."""
+
+    def from_offsets(cu):
+        is_valid = cu.tolist() == sorted(cu.tolist()) and cu[0] >= 0 and cu[-1] <= tokens
+        return jagged.Ragged.from_offsets(cu * is_valid)
+
+    for module in (_attention, _maxsim):
+        monkeypatch.setattr(module, "Ragged", SimpleNamespace(from_offsets=from_offsets))
+    for module in (_attention, _faults):
+        monkeypatch.setattr(module, "is_checked_late", lambda _: True)
+
+
+def assert_all_nan(*tensors):
+    assert all(x.isnan().all() for x in tensors)
 
 
 def operations_run_by(function, folder):

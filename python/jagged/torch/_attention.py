@@ -16,6 +16,7 @@ from jagged.torch._custom_op import (
     refuse_second_derivative,
 )
 from jagged.torch._exchange import on_current_stream, taken
+from jagged.torch._faults import are_bad_ranges, is_checked_late, offset_faults, spoil
 
 Window = tuple[int | None, int | None]
 
@@ -93,6 +94,13 @@ def _in_jagged(x: _Arguments) -> tuple[JaggedTensor, JaggedTensor, JaggedTensor,
     return JaggedTensor(x.q, queries), JaggedTensor(x.k, keys), JaggedTensor(x.v, keys), options
 
 
+def _faults(x: _Arguments, k: JaggedTensor, key_ranges: JaggedTensor | None) -> list[Tensor]:
+    faults = offset_faults((x.q, x.cu_seqlens_q), (x.k, x.cu_seqlens_k), (x.v, x.cu_seqlens_k))
+    if key_ranges is not None and is_checked_late(key_ranges):
+        faults.append(are_bad_ranges(key_ranges, k))
+    return faults
+
+
 @torch.library.custom_op(
     "jagged::varlen_attention", mutates_args=(), schema=f"({_SCHEMA}) -> (Tensor, Tensor)"
 )
@@ -101,7 +109,9 @@ def _softmax_op(*arguments: Any) -> tuple[Tensor, Tensor]:  # noqa: ANN401
     with on_current_stream(x.q.device):
         q, k, v, options = _in_jagged(x)
         output, lse = jagged.scaled_dot_product_attention_with_lse(q, k, v, **options)
-        return taken(output, q), taken(lse, q)
+        results = taken(output, q), taken(lse, q)
+        spoil(results, _faults(x, k, options["key_ranges"]))
+        return results
 
 
 @torch.library.custom_op(
@@ -111,7 +121,9 @@ def _pointwise_op(*arguments: Any) -> Tensor:  # noqa: ANN401
     x = _Arguments(*arguments)
     with on_current_stream(x.q.device):
         q, k, v, options = _in_jagged(x)
-        return taken(jagged.pointwise_attention(q, k, v, **options), q)
+        output = taken(jagged.pointwise_attention(q, k, v, **options), q)
+        spoil([output], _faults(x, k, options["key_ranges"]))
+        return output
 
 
 @torch.library.custom_op(
@@ -148,10 +160,12 @@ def _backward_op(
         )
         rows = None if x.bias is None else options["bias"].innermost()
         places = q, k, v, None, None, None, rows
-        return [
+        results = [
             taken(gradient, places[i]).to(arguments[i].dtype)
             for i, gradient in zip(_with_gradients(wanted), gradients, strict=True)
         ]
+        spoil(results, _faults(x, k, options["key_ranges"]))
+        return results
 
 
 def _with_gradients(wanted: Sequence[bool]) -> list[int]:

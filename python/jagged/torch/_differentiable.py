@@ -16,6 +16,7 @@ from jagged._tracing import _Call, _Traces
 from jagged._tree import _Hole, _NestedFields, as_value, leaves_as_given
 from jagged.torch._custom_op import refuse_second_derivative, refuse_torch_func
 from jagged.torch._exchange import copied, on_current_stream
+from jagged.torch._faults import is_bad_batch, is_checked_late, spoil
 
 
 class Batch(NamedTuple):
@@ -94,6 +95,12 @@ class _Run:
             ) from error
         self.results: list[Any] = list(map(_packed, results))
         self.arguments = {i: call.leaves[i] for i in tracked}
+        self.faults = [
+            is_bad_batch(x)
+            for x in (*call.leaves, *self.results)
+            if isinstance(x, JaggedTensor | Ragged)
+            and is_checked_late(x if isinstance(x, Ragged) else x.ragged())
+        ]
 
 
 class _Node(torch.autograd.Function):
@@ -103,12 +110,14 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, run: _Run, device: torch.device, *_: torch.Tensor) -> tuple[Any, ...]:  # noqa: ANN401
         ctx.set_materialize_grads(False)
-        ctx.device = device
+        ctx.device, ctx.faults = device, run.faults
         ctx.pullback = run.backward_pass, run.arguments
         ctx.raggeds = [x.ragged() if isinstance(x, JaggedTensor) else None for x in run.results]
-        return tuple(
+        results = [
             copied(x, x) if isinstance(x, Tensor | JaggedTensor) else None for x in run.results
-        )
+        ]
+        spoil(results, run.faults)
+        return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[Any, ...]:  # noqa: ANN401
@@ -126,7 +135,9 @@ class _Node(torch.autograd.Function):
             ctx.pullback = None
         with on_current_stream(ctx.device):
             gradients = backward_pass.run(list(map(_cotangent, cotangents, ctx.raggeds)))
-            return None, None, *(copied(gradients[i], x) for i, x in arguments.items())
+            results = [copied(gradients[i], x) for i, x in arguments.items()]
+        spoil(results, ctx.faults)
+        return None, None, *results
 
 
 def _cotangent(x: torch.Tensor | None, ragged: Ragged | None) -> Tensor | JaggedTensor | None:

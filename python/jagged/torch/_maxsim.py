@@ -9,6 +9,7 @@ import jagged
 from jagged import JaggedTensor, NestedTensor, Ragged, _core
 from jagged.torch._custom_op import autocast, check_rank, check_transforms, refuse_second_derivative
 from jagged.torch._exchange import on_current_stream, taken
+from jagged.torch._faults import offset_faults, spoil
 
 
 def _batch(values: Tensor, offsets: Tensor) -> JaggedTensor:
@@ -22,10 +23,13 @@ def _maxsim_op(
     with on_current_stream(q.device):
         queries, documents = _batch(q, cu_seqlens_q), _batch(d, cu_seqlens_d)
         if cu_documents is None:
-            return taken(jagged.maxsim(queries, documents))
-        groups = Ragged.from_offsets(cu_documents.cpu())
-        scores = jagged.maxsim(queries, NestedTensor(documents, groups))
-        return taken(scores, JaggedTensor(q.new_empty(len(documents)), groups))
+            scores = taken(jagged.maxsim(queries, documents))
+        else:
+            groups = Ragged.from_offsets(cu_documents.cpu())
+            by_query = jagged.maxsim(queries, NestedTensor(documents, groups))
+            scores = taken(by_query, JaggedTensor(q.new_empty(len(documents)), groups))
+        spoil([scores], offset_faults((q, cu_seqlens_q), (d, cu_seqlens_d)))
+        return scores
 
 
 @torch.library.custom_op("jagged::maxsim_backward", mutates_args=())
@@ -49,7 +53,9 @@ def _backward_op(
             documents, groups = own.innermost(), own.ragged()
         gradients = _core._maxsim_gradients(queries, documents, groups, cotangent, wanted)
         found = zip(gradients, (queries, documents), strict=True)
-        return [taken(gradient, places) for gradient, places in found if gradient is not None]
+        results = [taken(gradient, places) for gradient, places in found if gradient is not None]
+        spoil(results, offset_faults((q, cu_seqlens_q), (d, cu_seqlens_d)))
+        return results
 
 
 @_maxsim_op.register_fake

@@ -126,11 +126,12 @@ def attention_forward(
     keys = mask.keys if isinstance(mask, Mask) else None
     documents = None
     given = keywords.get("cu_seq_lens_q"), keywords.get("cu_seq_lens_k")
-    if offsets := checked_offsets(*given, shape, is_causal, attention_mask):
+    offsets = checked_offsets(*given, shape, is_causal, attention_mask)
+    if offsets is not None:
         if mask is None and bias is None:
-            cu_q, cu_k = offsets
+            cu_q, cu_k = offsets.cu_q, offsets.cu_k
         else:
-            documents = documents_by_offsets(*offsets, shape)
+            documents = documents_by_offsets(offsets.cu_q, offsets.cu_k, shape)
     elif not isinstance(attention_mask, Tensor):
         positions = keywords.get("position_ids")
         documents = documents_by_positions(positions, shape, is_causal, attention_mask)
@@ -148,4 +149,8 @@ def attention_forward(
         options["key_ranges"] = ranges.flatten(0, 1).to(q.device)
     if bias is not None:
         options["bias"] = _packed_bias(bias, shape, keys)
+    if offsets is not None:
+        # varlen_attention answers a negative offset with NaN, and with an error once it can.
+        marked = cu_q.masked_fill(offsets.is_bad.to(cu_q.device), -1)
+        cu_q, cu_k = marked, marked if cu_k is cu_q else cu_k
     return varlen_attention(q, k, v, cu_q, cu_k, **options).unflatten(0, (rows, queries)), None

@@ -1,11 +1,14 @@
 """The documents of a packed batch, from offsets or from positions."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from jagged import InvalidArgument
+from jagged.torch._faults import are_bad_offsets
 from jagged.torch._transformers_mask import NAME, Mask
 
 # The rows of the batch, and the queries and the slots for keys in each.
@@ -41,27 +44,55 @@ def _check_offsets(cu_q: Tensor, cu_k: Tensor, shape: Shape, is_causal: bool) ->
         )
 
 
-@torch.library.custom_op("jagged::checked_offsets", mutates_args=())
-def _checked(
+def _do_not_fit(cu_q: Tensor, cu_k: Tensor, shape: Shape, is_causal: bool) -> Tensor:
+    """Whether _check_offsets would raise, as a bool that stays on the device."""
+    rows, queries, slots = shape
+    row = torch.arange(rows + 1, device=cu_q.device)[:, None]
+    is_bad = ~((cu_q == row * queries) & (cu_k == row * slots)).any(1).all()
+    is_bad |= are_bad_offsets(cu_q, rows * queries) | are_bad_offsets(cu_k, rows * slots)
+    if is_causal and queries == slots:
+        is_bad |= (cu_q != cu_k).any()
+    return is_bad
+
+
+def _is_capturing(x: Tensor) -> bool:
+    return x.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+@torch.library.custom_op("jagged::offsets_fault", mutates_args=())
+def _fault(
     cu_q: Tensor, cu_k: Tensor, shape: list[int], is_causal: bool, of_this_call: Tensor
 ) -> Tensor:
-    """Gives cu_q. As an operation, it reads the offsets with no break in torch.compile's graph."""
+    """Raises for bad offsets where the host reads them, and elsewhere gives true for them.
+
+    As an operation, it reads the offsets with no break in torch.compile's graph.
+    """
     rows, queries, slots = shape
     request = shape, is_causal, [(id(x), x.is_inference() or x._version) for x in (cu_q, cu_k)]
-    is_capturing = cu_q.is_cuda and torch.cuda.is_current_stream_capturing()
+    is_capturing = _is_capturing(cu_q)
     if not is_capturing and _last_checked.get(of_this_call) != request:
         _check_offsets(cu_q, cu_k, (rows, queries, slots), is_causal)
         _last_checked[of_this_call] = request
-    return cu_q.clone()
+    elif is_capturing or cu_q.is_inference() or cu_k.is_inference():
+        # No version tells when these are refilled.
+        return _do_not_fit(cu_q, cu_k.to(cu_q.device), (rows, queries, slots), is_causal)
+    return cu_q.new_zeros((), dtype=torch.bool)
 
 
-_checked.register_fake(lambda cu_q, *_: torch.empty_like(cu_q))
+_fault.register_fake(lambda cu_q, *_: cu_q.new_empty((), dtype=torch.bool))
+
+
+class Offsets(NamedTuple):
+    """Of a packed batch's documents, counting through all rows."""
+
+    cu_q: Tensor
+    cu_k: Tensor
+    is_bad: Tensor
 
 
 def checked_offsets(
     cu_q: Tensor | None, cu_k: Tensor | None, shape: Shape, is_causal: bool, mask: object
-) -> tuple[Tensor, Tensor] | None:
-    """Of a packed batch's documents, counting through all rows."""
+) -> Offsets | None:
     if cu_q is None and cu_k is None:
         return None
     if cu_q is None or cu_k is None or cu_q.shape != cu_k.shape or cu_q.dim() != 1 or not len(cu_q):
@@ -70,8 +101,7 @@ def checked_offsets(
         )
     # A mask is new in each call, which covers offsets that are refilled under inference_mode.
     of_this_call = mask.ranges if isinstance(mask, Mask) else cu_q
-    checked = _checked(cu_q, cu_k, list(shape), is_causal, of_this_call)
-    return checked, checked if cu_k is cu_q else cu_k
+    return Offsets(cu_q, cu_k, _fault(cu_q, cu_k, list(shape), is_causal, of_this_call))
 
 
 def documents_by_offsets(cu_q: Tensor, cu_k: Tensor, shape: Shape) -> Tensor:
@@ -79,7 +109,7 @@ def documents_by_offsets(cu_q: Tensor, cu_k: Tensor, shape: Shape) -> Tensor:
     rows, queries, slots = shape
     tokens = torch.arange(rows * queries, device=cu_q.device).view(rows, queries, 1)
     document = torch.searchsorted(cu_q[1:].contiguous(), tokens, right=True)
-    # The clamps keep offsets that a CUDA graph replays unchecked within bounds.
+    # Bad offsets end as NaN, but must not index out of bounds on the way.
     ends = cu_k[torch.stack([document, document + 1], 3).clamp(max=len(cu_k) - 1)]
     row_starts = slots * torch.arange(rows, device=cu_k.device).view(rows, 1, 1, 1)
     return (ends - row_starts).clamp(0, slots)
