@@ -17,7 +17,7 @@ CUOBJDUMP := build/tools/cuobjdump/nvidia/cu13/bin/cuobjdump
 .PHONY: demo tools build test configure-sanitize sanitize check-kernels python python-test lint bench \
   compare compare-attention compare-backward compare-variants compare-linear compare-encoder \
   compare-onnx compare-int8 compare-generate compare-serve compare-cuda offline-deps gpu-check minilm clean check-races shared package \
-  compare-torch compare-arrow wheel check-spark check-install check-packages test-clang test-newest test-aarch64
+  compare-rerank compare-torch compare-arrow wheel check-spark check-install check-packages test-clang test-newest test-aarch64
 
 demo:
 	@scripts/install-packages library
@@ -170,7 +170,7 @@ bench: build
 compare:
 	$(MAKE) -j1 compare-attention $(if $(ARGS),,compare-backward compare-variants \
 	  compare-linear compare-encoder compare-onnx compare-int8 compare-generate compare-serve \
-	  compare-torch compare-arrow)
+	  compare-rerank compare-torch compare-arrow)
 
 compare-attention: build python
 	.venv/bin/python bench/compare/compare.py --chart build/speed.svg $(ARGS)
@@ -207,6 +207,9 @@ compare-int8: build python .venv/.llama-cpp
 
 compare-generate: build python
 	.venv/bin/python bench/compare/compare_generate.py $(ARGS)
+
+compare-rerank: build python
+	.venv/bin/python bench/compare/compare_rerank.py $(ARGS)
 
 compare-serve: build .venv/.installed
 	.venv/bin/python bench/compare/compare_serve.py $(ARGS)

@@ -82,8 +82,10 @@ if(JAGGED_BUILD_TOOLS)
   foreach(model encoder decoder function)
     add_executable(jagged-${model}-probe python/probes/${model}_probe.cpp)
     target_link_libraries(jagged-${model}-probe PRIVATE jagged_generate_parts nlohmann_json::nlohmann_json)
-    target_compile_options(jagged-${model}-probe PRIVATE -O0)
   endforeach()
+  # Not the encoder's, whose slow copy of the JSON parser would stand in for the library's.
+  target_compile_options(jagged-decoder-probe PRIVATE -O0)
+  target_compile_options(jagged-function-probe PRIVATE -O0)
 endif()
 
 if(TARGET jagged-bench)

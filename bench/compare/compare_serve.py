@@ -1,22 +1,19 @@
 """Times jagged-serve under concurrent clients against jagged-embed, and checks the answers."""
 
-import asyncio
 import base64
-import json
 import random
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 from safetensors.numpy import load_file
 
 from report import markdown
-from running_server import running_server
+from running_server import post_all, running_server
 from workloads import make_parser, parse_for_encoders
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -48,31 +45,12 @@ def time_embed(
         return float(report.split()[-2]), [row.tobytes() for row in load_file(out)["embeddings"]]
 
 
-async def time_serve(port: int, texts: list[str], clients: int) -> tuple[float, list[bytes]]:
-    """Each client sends one text, and waits. They use the same cores, so they do little else."""
-    turns = iter(enumerate(texts))
-    answers = [b""] * len(texts)
-
-    async def client() -> None:
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        for index, text in turns:
-            body = json.dumps({"input": text, "encoding_format": "base64"})
-            head = f"POST /v1/embeddings HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
-            writer.write(f"{head}\r\n\r\n{body}".encode())
-            headers = await reader.readuntil(b"\r\n\r\n")
-            size = int(headers.split(b"Content-Length:")[1].split()[0])
-            answers[index] = await reader.readexactly(size)
-            if b"Connection: close" in headers:
-                writer.close()
-                reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        writer.close()
-
-    start = time.perf_counter()
-    await asyncio.gather(*(client() for _ in range(clients)))
-    seconds = time.perf_counter() - start
-    parsed = [json.loads(answer) for answer in answers]
-    tokens = sum(answer["usage"]["total_tokens"] for answer in parsed)
-    return tokens / seconds, [base64.b64decode(answer["data"][0]["embedding"]) for answer in parsed]
+def time_serve(port: int, texts: list[str], clients: int) -> tuple[float, list[bytes]]:
+    bodies = [{"input": text, "encoding_format": "base64"} for text in texts]
+    load = post_all(port, "/v1/embeddings", bodies, clients)
+    tokens = sum(answer["usage"]["total_tokens"] for answer in load.answers)
+    vectors = [base64.b64decode(answer["data"][0]["embedding"]) for answer in load.answers]
+    return tokens / load.seconds, vectors
 
 
 def main() -> None:
@@ -98,7 +76,7 @@ def main() -> None:
                 batch, expected = time_embed(
                     options.programs / "jagged-embed", model, texts, options.threads
                 )
-                served, actual = asyncio.run(time_serve(server.port, texts, options.clients))
+                served, actual = time_serve(server.port, texts, options.clients)
                 if actual != expected:
                     sys.exit("an answer's bits differ from jagged-embed's")
                 turns.append((batch, served, served / batch))

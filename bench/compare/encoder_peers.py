@@ -6,7 +6,7 @@ Sorting and padding happen outside the timed call, and results stay in each peer
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,11 +68,15 @@ def sorted_by_length(name: str, forward: Forward, texts: list[torch.Tensor]) -> 
     ]
 
 
-def onnx_forward(graph: bytes, threads: int) -> Forward:
+def onnx_session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def onnx_forward(graph: bytes, threads: int) -> Forward:
+    session = onnx_session(graph, threads)
     has_types = len(session.get_inputs()) > 2
 
     def forward(ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -113,14 +117,26 @@ class Peers:
         }
 
 
-@contextmanager
 def ours(
     timer: Path, texts: list[torch.Tensor], threads: int, scratch: Path, weights: str = "float32"
+) -> AbstractContextManager[Contestant]:
+    return timed_by(timer, model_folder(), {"ids": texts}, threads, scratch, weights)
+
+
+@contextmanager
+def timed_by(
+    timer: Path,
+    model: Path,
+    inputs: dict[str, list[torch.Tensor]],
+    threads: int,
+    scratch: Path,
+    weights: str = "float32",
 ) -> Iterator[Contestant]:
-    """The C++ encoder, in a process that sleeps between its turns."""
-    ids, output = scratch / "ids.safetensors", scratch / "embeddings.safetensors"
-    save_file({"ids": torch.cat(texts), "lengths": torch.tensor(list(map(len, texts)))}, ids)
-    command = list(map(str, [timer, model_folder(), ids, output, threads, weights]))
+    """The C++ model, in a process that sleeps between its turns."""
+    ids, output = scratch / "ids.safetensors", scratch / "results.safetensors"
+    lengths = torch.tensor(list(map(len, inputs["ids"])))
+    save_file({name: torch.cat(rows) for name, rows in inputs.items()} | {"lengths": lengths}, ids)
+    command = list(map(str, [timer, model, ids, output, threads, weights]))
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
 
         def run() -> tuple[float, torch.Tensor]:
@@ -131,6 +147,6 @@ def ours(
             seconds = process.stdout.readline()
             if not seconds:
                 raise RuntimeError(f"{timer} stopped")
-            return float(seconds), load_file(output)["embeddings"]
+            return float(seconds), load_file(output)["results"]
 
         yield Contestant("jagged", run)

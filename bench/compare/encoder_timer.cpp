@@ -1,9 +1,10 @@
-// jagged-encoder-timer: the encoder's side of compare_encoder.py.
+// jagged-encoder-timer: jagged's side of the comparisons of encoders and rerankers.
 
 #include <jagged/jagged.h>
 #include <jagged/models/workers.h>
 
 #include <chrono>
+#include <functional>
 #include <iostream>
 #include <string>
 
@@ -13,23 +14,35 @@ using namespace jagged::models;
 
 constexpr char kUsage[] =
     R"(Usage: jagged-encoder-timer DIR IDS OUT THREADS float32|int8 [TOKEN_BUDGET]
-Encodes the tensors `ids` and `lengths` of IDS once for each line of standard input, writes
-`embeddings`, and prints the seconds that encoding took.
+Runs the model on the tensors `ids` and `lengths` of IDS, and `types` for a reranker, once for each
+line of standard input. It writes `results`, and prints the seconds that they took.
 )";
 
 void time_on_request(const std::string& folder, const std::string& input, const std::string& output,
                      const WorkerOptions& options, bool is_int8) {
   using jagged::WeightFormat;
-  const Encoder encoder =
-      Encoder::load(folder, {.weights = is_int8 ? WeightFormat::int8 : WeightFormat::floating});
-  const jagged::Checkpoint batch = jagged::load_safetensors(input);
+  const EncoderOptions precision{.weights = is_int8 ? WeightFormat::int8 : WeightFormat::floating};
+  const jagged::Checkpoint file = jagged::load_safetensors(input);
+  const auto batch = [&](const std::string& name) {
+    return jagged::JaggedTensor(file.tensor(name),
+                                jagged::Ragged::from_lengths(file.tensor("lengths")));
+  };
   Workers workers(options);
+  std::function<jagged::Tensor()> run;
+  if (is_cross_encoder(folder)) {
+    run = [&, model = Reranker::load(folder, precision)] {
+      return workers.score(model, {batch("ids"), batch("types")});
+    };
+  } else {
+    run = [&, model = Encoder::load(folder, precision)] {
+      return workers.encode(model, batch("ids"));
+    };
+  }
   for (std::string request; std::getline(std::cin, request);) {
     const auto start = std::chrono::steady_clock::now();
-    const jagged::Tensor embeddings = workers.encode(
-        encoder, {batch.tensor("ids"), jagged::Ragged::from_lengths(batch.tensor("lengths"))});
+    const jagged::Tensor results = run();
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    jagged::save_safetensors(output, {{"embeddings", embeddings}});
+    jagged::save_safetensors(output, {{"results", results}});
     std::cout << time.count() << '\n' << std::flush;
   }
 }

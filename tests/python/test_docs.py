@@ -113,7 +113,9 @@ def test_the_table_has_every_operation():
 
 def python_blocks(page):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    # test_cuda.py and `make check-spark` run the others.
+    # test_guides.py, test_cuda.py and `make check-spark` run the others.
+    if page.parent.name == "guides":
+        return []
     return [block for block in blocks if "torch.cuda" not in block and "pyspark" not in block]
 
 

@@ -7,10 +7,11 @@ import cohere
 import httpx
 import numpy as np
 import pytest
-from model_support import MINILM, RERANKER, TEXTS, TOOLS, download, edit
+from model_support import BUILD, MINILM, RERANKER, TEXTS, TOOLS, download, edit
 from sentence_transformers import CrossEncoder
 from serve_support import ask, client_of, embed
 
+import compare_rerank
 from running_server import running_server
 
 QUERY = "How much does the fox cost?"
@@ -131,3 +132,12 @@ def test_clients_of_two_models_get_the_bits_that_they_get_alone(server):
     alone = list(map(both, range(8)))
     with ThreadPoolExecutor(32) as pool:
         assert list(pool.map(both, [*range(8)] * 4)) == alone * 4
+
+
+def test_every_contestant_of_the_comparison_gives_the_same_scores():
+    requests = [{"query": QUERY, "documents": ["a fox", "costs a lot"]}] * 2
+    row = compare_rerank.compare(
+        requests, download(RERANKER), BUILD, threads=1, clients=2, rounds=1
+    )
+    assert row["documents"] == "2"
+    assert {"CrossEncoder", "ONNX Runtime", "99th, ms"} < row.keys()
