@@ -22,9 +22,7 @@ int main(int argc, char** argv) try {
     return normalize(encoder.hidden_states(encoder.tokenizer().encode_batch(texts).ids));
   };
 
-  // [documents, j, query tokens]. Nothing is padded, so the maximum needs no mask.
-  const jagged::JaggedTensor cosines = linear(token_vectors(documents), token_vectors({query})[0]);
-  const jagged::Tensor scores = sum(max(cosines, jagged::kRaggedDim), -1);
+  const jagged::Tensor scores = maxsim(token_vectors({query}), token_vectors(documents))[0];
 
   const std::vector<float> numbers = scores.to_vector<float>();
   for (const int64_t i : topk(scores, scores.size(0)).indices.to_vector<int64_t>()) {
