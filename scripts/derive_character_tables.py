@@ -90,7 +90,7 @@ def joined_by_nfc() -> set[str]:
 
 
 def replacing_graphemes_of_a() -> Callable[[str], str]:
-    """SentencePiece's normalizer with one rule, which turns a grapheme that begins with a into b."""
+    """SentencePiece's normalizer with one rule: a grapheme that begins with a becomes b."""
     units = [0] * 512
     units[0] = 256 << 10
     units[256 ^ ord("a")] = 1 << 10 | 1 << 8 | ord("a")

@@ -21,7 +21,7 @@ import torch
 from huggingface_hub import snapshot_download
 from onnxruntime.transformers.optimizer import optimize_model  # type: ignore[import-untyped]
 from sentence_transformers import CrossEncoder
-from transformers import AutoModelForSequenceClassification
+from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerBase
 
 from compare import keep_freed_memory
 from compare_encoder import fastest, take_turn
@@ -88,13 +88,14 @@ def onnx_graphs(model: Path, scratch: Path) -> dict[str, bytes]:
 
 
 def onnx_variants(
-    graphs: dict[str, bytes], tokenizer: Any, pairs: Pairs, threads: int
+    graphs: dict[str, bytes], tokenizer: PreTrainedTokenizerBase, pairs: Pairs, threads: int
 ) -> list[Contestant]:
     """They are not charged for tokenizing, sorting or padding."""
     order = np.argsort([len(ids) for ids in tokenizer(pairs)["input_ids"]], kind="stable")
 
-    def score(session: Any, batches: list[dict[str, Any]]) -> Any:
-        return np.concatenate([session.run(None, x)[0][:, 0] for x in batches])[order.argsort()]
+    def score(run: Callable[..., Any], batches: list[dict[str, Any]]) -> torch.Tensor:
+        scores = np.concatenate([run(None, batch)[0][:, 0] for batch in batches])
+        return torch.from_numpy(scores[order.argsort()])
 
     variants = []
     for name, graph in graphs.items():
@@ -107,7 +108,7 @@ def onnx_variants(
                 dict(tokenizer(group, padding=True, return_tensors="np")) for group in groups
             ]
             variants.append(
-                timing(f"{name} graph, batches of {size}", partial(score, session, batches))
+                timing(f"{name} graph, batches of {size}", partial(score, session.run, batches))
             )
     return variants
 

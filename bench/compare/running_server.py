@@ -40,7 +40,7 @@ class Load:
 
 
 def post_all(port: int, path: str, bodies: list[dict[str, Any]], clients: int) -> Load:
-    """Each client sends a request, and waits. They use the server's cores, so they do little else."""
+    """Each client sends a request, and waits. They share the server's cores, so do little else."""
     turns = iter(enumerate(map(json.dumps, bodies)))
     answers, latencies = [b""] * len(bodies), [0.0] * len(bodies)
 

@@ -90,7 +90,7 @@ TEST_P(Bert, LeavesThePromptOutOfThePoolingIfTheFolderSaysSo) {
   const JaggedTensor ids = to(encoder.tokenizer().encode_batch({"sat"}).ids, current_device());
   expect_near(encoder(ids)[0], expected);
   EXPECT_EQ(encoder.embedding_size(), expected.size());
-  EXPECT_INVALID(plain.with_prompt_named("passage"), "it has document, query");
+  EXPECT_INVALID(plain.with_prompt_named("passage"), "it has query");
 }
 
 TEST_P(Bert, RefusesAnUnknownIdAndATextPastTheLastPosition) {
@@ -186,7 +186,8 @@ TEST(BertConfig, RefusesWhatWouldChangeTheVectors) {
            {"tokenizer_config.json", R"({"truncation_side": "middle"})", "truncation_side"},
            {"tokenizer_config.json", R"({"do_lower_case": "no"})", "true or false"},
            {"tokenizer_config.json", R"({"cls_token": "<s>"})", "the vocabulary has no <s>"},
-           {"tokenizer_config.json", std::string(100000, '['), "nested too deeply"},
+           {"tokenizer_config.json", std::string(100000, '[') + std::string(100000, ']'),
+            "nested too deeply"},
            {"tokenizer.json", R"({"model": {"type": "BPE", "vocab": {"a": 0}}})",
             R"(model.type is "BPE")"},
            {"tokenizer_config.json", R"({"padding_side": "left"})", "padding_side"},
@@ -219,6 +220,18 @@ TEST(BertConfig, AcceptsWhatChangesNoVector) {
   tiny.write("tokenizer_config.json", R"({"tokenizer_class": "ElectraTokenizerFast"})");
   expect_near(models::Encoder::load(tiny.folder())(batch_of(some_texts()))[-1],
               tiny.mean_hidden_state(some_texts().back()));
+}
+
+TEST(BertConfig, TakesNoPartOfAModelsNameForATask) {
+  const TinyBert tiny;
+  tiny.write_config(R"("architectures": ["RoFormerModel"])");
+  EXPECT_EQ(models::Encoder::load(tiny.folder()).embedding_size(), TinyBert::kHidden);
+}
+
+TEST(BertConfig, RefusesOptionsThatSentenceTransformersWouldNotRead) {
+  const TinyBert tiny;
+  tiny.write("config_sentence_transformers.json", R"({"truncate_dim": 8})");
+  expect_refusal(tiny, "but not their modules.json");
 }
 
 TEST(BertConfig, NamesAMissingFile) {

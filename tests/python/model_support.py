@@ -27,8 +27,8 @@ TEXTS = [
     "Emoji 👩\u200d🔬 🇫🇷 ❤\ufe0f and maths: a≠b, x² ≤ ½, ∑ᵢ, 1\u20e3",
     "[CLS] typed[SEP]tokens [MASK]. [mask] [ PAD ] [[UNK]] [unused1] [SE\u200bP] ##ing",
     "Ring\u302e\u1b44\U0001d165\u0301\u1b44\u034f\u302e\u1b44 out of order",
-    unicodedata.normalize("NFD", "Tiếng Việt, 한국어, がぎぐ") + " ｶﾞｷﾞ ＡＢＣ ㍿ ﷺ ① ™ …",
-    "I'LL say it's  1234567 or   12.5%,<s> <pad> <mask>  </s><unk> ▁a ſ'ſ \u180e ",
+    unicodedata.normalize("NFD", "Tiếng Việt, 한국어, がぎぐ") + " ｶﾞｷﾞ \uff21\uff22 ㍿ ﷺ ① ™ …",
+    "I'LL say it's  1234567 or   12.5%,<s> <pad> <mask>  </s><unk> ▁a \u017f'\u017f \u180e ",
     " ".join(["a" * 100, "a" * 101, "é" * 100, "e\u0301" * 100, "한" * 33, "한" * 34]),
     "antidisestablishmentarianism, " * 150,
 ]

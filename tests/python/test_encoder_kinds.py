@@ -23,6 +23,7 @@ KINDS = {
     "distilbert": "distilbert/distilbert-base-uncased",
     "roberta": "FacebookAI/roberta-base",
     "xlm-roberta": "FacebookAI/xlm-roberta-base",
+    "camembert": "FacebookAI/roberta-base",
     "mpnet": "sentence-transformers/all-mpnet-base-v2",
     "modernbert": "answerdotai/ModernBERT-base",
 }
@@ -32,6 +33,8 @@ QUERY = "What does a résumé <pad> say?"
 def save_random(kind, auto_class, folder):
     published = download(KINDS[kind], weights=False)
     config = transformers.AutoConfig.from_pretrained(published)
+    if kind == "camembert":
+        config = transformers.CamembertConfig(**config.to_diff_dict() | {"model_type": kind})
     inner = "hidden_dim" if kind == "distilbert" else "intermediate_size"
     config.update(SIZES | {inner: 48, "num_labels": 1, "initializer_range": 0.2})
     if kind == "modernbert":
@@ -134,7 +137,7 @@ def test_every_pooling_mode_with_every_way_to_a_prompt(include_prompt, small_ber
     check = partial(assert_matches_sentence_transformers, folder, TEXTS, tmp_path)
     check()
     check("--prompt-name", "query", prompt_name="query")
-    check("--prompt", "", prompt="")
+    check("--prompt", "", "--normalize", prompt="", normalize_embeddings=True)
 
 
 def test_dense_modules_and_a_shorter_vector(small_bert, tmp_path):

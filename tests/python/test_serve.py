@@ -151,10 +151,13 @@ def test_32_clients_get_their_own_bits_beside_bad_requests(server, alone):
         ({"input": "a", "Dimension": 8}, 400, "no field Dimension; write dimensions"),
         ({"input": "a", "normalize": False}, 400, "normalize would change the result"),
         ({"input": "a", "embedding_type": "binary"}, 400, "embedding_type would change"),
-        ({"input": "a", "prompt_name": "other"}, 400, "must be one of document, query"),
+        ({"input": "a", "prompt_name": "other"}, 400, "no prompt named other; it has none"),
         ({"input": "a", "truncate": 5}, 400, "truncate must be true, false or a side"),
         ({"input": "a", "truncate_prompt_tokens": 1}, 400, "no room"),
-        ({"input": TOO_LONG, "truncate": "START"}, 400, "does not cut a text's start"),
+        ({"input": TOO_LONG, "truncate": "START"}, 400, "can lose only a text's end"),
+        ({"input": "a", "dimentions": 8}, 400, "no field dimentions; write dimensions"),
+        ({"input": "a", "truncation_side": True}, 400, "must be left or right"),
+        ({"input": [1] * 500_000 + [{}] * 8000}, 400, "longer than the model's limit"),
         ({"input": "a", "encoding_format": "int8"}, 400, "float or base64"),
         ({"input": "a", "model": 1}, 400, "model must be a string"),
         ({"input": " " * (9 << 20)}, 413, "larger than 8 MiB"),
@@ -203,6 +206,22 @@ def test_a_refused_body_is_not_taken_for_the_next_request(server, method, path):
     assert "error" in json.load(connection.getresponse())
     connection.request("GET", "/health")
     assert connection.getresponse().status == 200
+
+
+@pytest.mark.parametrize(
+    "start", [b"POST /v1/embeddings HTTP/1.1\r\nRange: x", b"GET /health HTTP/1.1"]
+)
+def test_a_body_that_is_not_read_ends_the_connection(server, start):
+    inner = b"GET /v1/models HTTP/1.1\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(b"%s\r\nContent-Length: %d\r\n\r\n%s" % (start, len(inner), inner))
+        assert connection.makefile("rb").read().count(b"HTTP/1.1 ") == 1
+
+
+def test_a_post_without_a_length_has_an_empty_body(server):
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(b"POST /v1/embeddings HTTP/1.1\r\n\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 400"
 
 
 def test_idle_connections_keep_no_one_out_and_a_crowd_is_asked_to_close(server):
@@ -272,6 +291,7 @@ def test_an_api_key_guards_all_but_health(monkeypatch):
             headers = {"Authorization": key}
             assert ask(server, {"input": "a"}, headers=headers)[0] == 401
             assert ask(server, {}, path="/v1/rerank", headers=headers)[0] == 401
+        assert ask(server, b" " * (9 << 20))[0] == 401
         for path in ("/v1/models", "/metrics"):
             assert ask(server, None, "GET", path)[0] == 401
         assert health(server)["texts"] == 0

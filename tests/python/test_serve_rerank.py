@@ -22,11 +22,13 @@ TOO_LONG = TEXTS[-1]
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    for name, model in {"plain": MINILM, 'with "prompts"': MINILM, "reranker": RERANKER}.items():
-        shutil.copytree(download(model), folder / name)
-    prompts = {"prompts": {"query": "q: ", "passage": "p: "}}
-    edit(folder / 'with "prompts"/config_sentence_transformers.json', prompts)
-    others = ["--model", folder / 'with "prompts"', "--model", folder / "reranker"]
+    (folder / "plain").symlink_to(download(MINILM))
+    prompted = shutil.copytree(download(MINILM), folder / 'with "prompts"')
+    edit(
+        prompted / "config_sentence_transformers.json",
+        {"prompts": {"query": "q: ", "passage": "p: "}},
+    )
+    others = ["--model", f"{prompted}/", "--model", f"reranker={download(RERANKER)}"]
     with running_server(
         TOOLS / "jagged-serve", folder / "plain", *others, "--threads", 2
     ) as started:
@@ -87,7 +89,7 @@ def test_a_long_document_is_cut_if_that_is_asked_for(server, cross_encoder):
         ({"top_n": 0}, "top_n must be an integer of at least 1"),
         ({"topN": 1}, "no field topN; write top_n"),
         ({"rank_fields": ["title"]}, "rank_fields would change the result"),
-        ({"model": "plain"}, "plain is no reranker"),
+        ({"model": "plain"}, "plain is not a reranker"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -113,6 +115,8 @@ def test_the_models_are_listed_and_chosen_by_name(server):
         ({}, ""),
         ({"prompt_name": "query"}, "q: "),
         ({"input_type": "search_query"}, "q: "),
+        ({"task_type": "RETRIEVAL_QUERY"}, "q: "),
+        ({"input_type": "clustering"}, ""),
         ({"input_type": "document"}, "p: "),
         ({"task": "retrieval.passage"}, "p: "),
     ],
@@ -121,6 +125,12 @@ def test_the_models_are_listed_and_chosen_by_name(server):
 def test_a_request_chooses_a_prompt(server, field, prompt):
     actual = embed(server, "a text", 'with "prompts"', extra_body=field)
     assert np.array_equal(actual, embed(server, prompt + "a text", "plain"))
+
+
+def test_a_kind_of_text_that_no_prompt_fits_is_refused(server):
+    status, answer = ask(server, {"input": "a", "model": 'with "prompts"', "input_type": "qeury"})
+    assert status == 400
+    assert "no prompt for the kind of text qeury" in answer["error"]["message"]
 
 
 def test_clients_of_two_models_get_the_bits_that_they_get_alone(server):

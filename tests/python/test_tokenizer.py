@@ -83,6 +83,7 @@ def test_a_pair_is_cut_in_the_same_places(limit, side, tmp_path):
         (ROBERTA, {"add_prefix_space": True}),
         (ROBERTA, {"tokenizer_class": "PreTrainedTokenizerFast"}),
         (XLM_ROBERTA, {"add_prefix_space": False}),
+        ("openai-community/gpt2", {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True}),
     ],
     ids=str,
 )
@@ -90,6 +91,23 @@ def test_the_options_of_the_other_classes_apply(name, options, tmp_path):
     folder = tokenizer_alone(name, tmp_path)
     edit(folder / "tokenizer_config.json", options)
     assert differences(folder, TEXTS, tmp_path) == []
+
+
+def test_t5s_class_cuts_at_white_space_whatever_its_file_says(tmp_path):
+    folder = tokenizer_alone("google-t5/t5-small", tmp_path)
+    edit(folder / "tokenizer.json", {"pre_tokenizer": {"type": "Metaspace", "replacement": "▁"}})
+    assert differences(folder, TEXTS, tmp_path) == []
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("name", [ROBERTA, "google-t5/t5-small"])
+def test_a_long_text_is_cut_as_if_all_of_it_had_been_read(name, side, tmp_path):
+    folder = tokenizer_alone(name, tmp_path)
+    edit(folder / "tokenizer_config.json", {"truncation_side": side})
+    prose = " ".join(TEXTS + language_reference()) * 4
+    texts = [prose, "".join(prose.split()), f"start {' ' * 300_000} end", ("A query?", prose)]
+    assert len(prose) > 1 << 16
+    assert differences(folder, texts, tmp_path) == []
 
 
 def test_robertas_two_older_files_are_enough(tmp_path):

@@ -20,7 +20,7 @@ LLAMA3 = QWEN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
 BY_CATEGORY = r"[\p{Lu}\p{Lt}]+|[\p{Ll}\p{Lm}]+|\p{Lo}+|\p{M}+|\p{N}+|\p{P}+|\p{S}+|\s+"
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
 
-# The first two planes, and the parts of the others in which characters differ from their neighbours.
+# The first two planes, and the parts of the others where characters differ from their neighbours.
 SWEPT = [
     c
     for c in CHARACTERS

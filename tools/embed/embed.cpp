@@ -29,6 +29,7 @@ struct Arguments : ModelFlags {
   std::string model;
   std::optional<std::string> prompt;
   std::optional<std::string> prompt_name;
+  bool normalizes = false;
   std::string texts;
   std::string output;
 };
@@ -104,8 +105,9 @@ void embed(const Arguments& arguments) {
   const auto start = std::chrono::steady_clock::now();
   const models::TokenBatch texts = encoder.tokenizer().encode_lines(arguments.texts);
   check_not_empty(texts.ids);
-  const jagged::Tensor embeddings =
+  jagged::Tensor embeddings =
       encode_with_progress(encoder, texts.ids, {.threads = arguments.threads, .device = device});
+  if (arguments.normalizes && !encoder.normalizes()) embeddings = normalize(embeddings);
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
   check_finite(embeddings);
   jagged::save_safetensors(arguments.output, {{"embeddings", embeddings}});
@@ -130,6 +132,8 @@ int run(int argc, char** argv) {
   app.add_option("--prompt-name", arguments.prompt_name,
                  "One of the folder's prompts, such as query")
       ->excludes(prompt);
+  app.add_flag("--normalize", arguments.normalizes,
+               "Give each vector a length of 1, if the model does not");
   app.add_option("TEXTS", arguments.texts, "UTF-8, with one text on each line")
       ->check(CLI::ExistingFile)
       ->required();

@@ -103,6 +103,10 @@ void generate(const Arguments& arguments) {
   for (Request& request : requests) scheduler.submit(std::move(request));
   const int64_t tokens = print_in_order(scheduler, job);
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  if (arguments.prompt && tokens == 1 && arguments.max_new_tokens > 1) {
+    fmt::print(stderr,
+               "The model stopped at once; a chat model needs its template in the prompt\n");
+  }
   const int64_t graphs = scheduler.stats().captures;
   fmt::print(
       stderr, "Generated {} token{} in {:.3f} s{}\n", tokens, tokens == 1 ? "" : "s", time.count(),

@@ -49,6 +49,14 @@ bool Connection::wait_for_request(milliseconds patience) {
 
 bool Connection::client_has_left() const { return becomes_ready(POLLRDHUP, Clock::now()); }
 
+void Connection::linger() {
+  shutdown(socket_, SHUT_WR);
+  const auto deadline = Clock::now() + std::chrono::seconds(2);
+  while (Clock::now() < deadline && becomes_ready(POLLIN, deadline) &&
+         recv(socket_, buffer_.data(), buffer_.size(), MSG_DONTWAIT) > 0) {
+  }
+}
+
 ssize_t Connection::read(char* data, size_t size) {
   is_answering_ = false;
   while (unread_.empty()) {
@@ -92,7 +100,8 @@ bool HttpServer::process_and_close_socket(int socket) {
   for (size_t left = keep_alive_max_count_; left > 0 && has_next_request(connection); --left) {
     bool is_closed = false;
     if (!answer(*this, connection, left == 1, is_closed) || connection.is_late()) return false;
-    if (is_closed) break;
+    if (connection.is_closing()) connection.linger();
+    if (is_closed || connection.is_closing()) break;
   }
   return true;
 }

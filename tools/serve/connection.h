@@ -31,6 +31,12 @@ class Connection final : public httplib::Stream {
   bool is_late() const { return is_late_; }
   bool client_has_left() const;
 
+  // For when the rest of the request has not been read, and would be taken for the next one.
+  void close_after_answer() { is_closing_ = true; }
+  bool is_closing() const { return is_closing_; }
+  // Skips what the client is still sending, for a while. Closing on that would lose it the answer.
+  void linger();
+
   ssize_t read(char* data, size_t size) override;
   ssize_t write(const char* data, size_t size) override;
   int socket() const override { return socket_; }
@@ -61,6 +67,7 @@ class Connection final : public httplib::Stream {
   Clock::time_point answer_start_;
   bool is_answering_ = false;
   bool is_late_ = false;
+  bool is_closing_ = false;
   std::array<char, 16384> buffer_ = {};
   std::string_view unread_;
 };

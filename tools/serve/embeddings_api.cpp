@@ -14,32 +14,42 @@ namespace {
 
 using jagged::models::Tokens;
 
-// The model's names for what other servers call the kind of text, the likeliest first.
-std::vector<std::string> prompt_names_for(const std::string& kind) {
-  if (kind.ends_with("query")) return {kind, "query"};
-  if (kind.ends_with("document") || kind.ends_with("passage")) {
-    return {kind, "document", "passage", "corpus"};
+// For what other servers call the kind of text, such as search_query or RETRIEVAL_DOCUMENT.
+const PromptedEncoder& prompt_for_kind(const std::string& kind, const EmbeddingModel& model) {
+  const bool is_query = kind.ends_with("query");
+  const bool is_document = kind.ends_with("document") || kind.ends_with("passage");
+  std::vector<std::string> names = {kind};
+  if (is_query) names.emplace_back("query");
+  if (is_document) names.insert(names.end(), {"document", "passage", "corpus"});
+  const auto& prompts = model.usual.encoder.prompts();
+  for (const std::string& name : names) {
+    for (const auto& [own, text] : prompts) {
+      if (lower_case(own) == name && !text.empty()) return model.prompted.at(own);
+    }
   }
-  return {kind};
+  // As in sentence-transformers, these two never take the default prompt.
+  if (is_query || is_document) return model.unprompted;
+  constexpr std::string_view kNeutral[] = {"classification", "clustering", "semantic_similarity",
+                                           "text-matching"};
+  const auto has_text = [](const auto& prompt) { return !prompt.second.empty(); };
+  if (std::ranges::count(kNeutral, kind) == 0 && std::ranges::any_of(prompts, has_text)) {
+    refuse("the model has no prompt for the kind of text " + kind + "; send query or document");
+  }
+  return model.usual;
 }
 
 const PromptedEncoder& choose_prompt(Fields& fields, const EmbeddingModel& model) {
-  const auto input_type = fields.text("input_type");
-  const auto task = fields.text("task");
-  const auto& prompts = model.usual.encoder.prompts();
+  std::optional<std::string> kind;
+  for (const auto name : {"task_type", "task", "input_type"}) {
+    if (const auto given = fields.text(name)) kind = lower_case(*given);
+  }
   if (const auto name = fields.text("prompt_name")) {
-    if (prompts.contains(*name)) return model.prompted.at(*name);
-    std::vector<std::string> names;
-    for (const auto& [own, text] : prompts) names.push_back(own);
-    refuse(fmt::format("prompt_name must be one of {}", fmt::join(names, ", ")));
+    // This throws, with the names that there are.
+    if (!model.prompted.contains(*name))
+      model.usual.encoder.with_prompt_named(name->substr(0, 100));
+    return model.prompted.at(*name);
   }
-  if (!input_type && !task) return model.usual;
-  const std::vector<std::string> names = prompt_names_for(input_type ? *input_type : *task);
-  for (const std::string& name : names) {
-    if (prompts.contains(name) && !prompts.at(name).empty()) return model.prompted.at(name);
-  }
-  // A query or a document does not take the default prompt, even if its own is empty.
-  return names.size() > 1 ? model.prompted.at(names[1]) : model.usual;
+  return kind ? prompt_for_kind(*kind, model) : model.usual;
 }
 
 class InputReader {
@@ -71,7 +81,7 @@ class InputReader {
     } catch (const jagged::InvalidArgument& error) {
       refuse(fmt::format("{}: {}", place, error.what()));
     }
-    truncation_.check(tokens, place);
+    truncation_.check(tokens, place, R"("truncate": true)");
     if (tokens.ids.empty()) refuse(place + " has no tokens");
     return tokens;
   }
@@ -115,7 +125,7 @@ class InputReader {
 struct VectorFormat {
   static VectorFormat read(Fields& fields, const jagged::models::Encoder& encoder) {
     VectorFormat format{.size = encoder.embedding_size()};
-    for (const auto name : {"output_dimension", "dimensions"}) {
+    for (const auto name : {"truncate_dim", "output_dimension", "dimensions"}) {
       format.size = fields.integer(name, 1).value_or(format.size);
       if (format.size > encoder.embedding_size()) {
         refuse(fmt::format("{} must be at most {} for this model", name, encoder.embedding_size()));
@@ -123,7 +133,7 @@ struct VectorFormat {
     }
     const bool is_cut = format.size < encoder.embedding_size();
     format.normalizes = is_cut;
-    for (const auto name : {"normalize", "normalized"}) {
+    for (const auto name : {"normalize", "normalized", "normalize_embeddings"}) {
       if (encoder.normalizes()) fields.expect(name, {"true"});
       format.normalizes = fields.flag(name).value_or(format.normalizes);
     }
@@ -163,7 +173,11 @@ void expect_plain_embeddings(Fields& fields) {
     fields.expect(name, {R"("float")", R"("float32")", R"(["float"])"});
   }
   for (const auto name : {"late_chunking", "return_multivector"}) fields.expect(name, {"false"});
-  for (const auto name : {"prompt", "instruction"}) fields.expect(name, {R"("")"});
+  for (const auto name : {"prompt", "instruction"}) {
+    if (fields.text(name).value_or("").empty()) continue;
+    refuse(
+        fmt::format("{} is not supported; use prompt_name, or put it in front of each text", name));
+  }
   fields.expect("add_special_tokens", {"true"});
   fields.expect("endianness", {R"("native")", R"("little")"});
 }

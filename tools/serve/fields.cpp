@@ -4,43 +4,59 @@
 
 #include <algorithm>
 #include <cctype>
+#include <functional>
 
 #include "tools/serve/refusal.h"
 
 namespace server {
 namespace {
 
-// A value takes many times its bytes in memory, so what no real request has ends the parsing.
-class SizeCheck {
+// A value takes many times its bytes in memory, so this pass first refuses what no real request
+// has.
+class SizeCheck final : public Json::json_sax_t {
  public:
   explicit SizeCheck(int64_t most_ids_per_text)
-      : values_left_(kMostTexts * (most_ids_per_text + kFieldsPerText)) {}
+      : numbers_left_(kMostTexts * (most_ids_per_text + kFieldsPerText)) {}
 
-  bool operator()(int depth, Json::parse_event_t event, const Json& value) {
-    using Event = Json::parse_event_t;
-    if (depth > kDeepest) refuse(fmt::format("the body is nested deeper than {} levels", kDeepest));
-    if (event == Event::object_start || event == Event::array_start) --containers_left_;
-    if (event == Event::key || value.is_string()) --strings_left_;
-    if (event == Event::value) --values_left_;
-    if (std::min({containers_left_, strings_left_, values_left_}) < 0) {
-      refuse(fmt::format("the body has more values than {} texts need", kMostTexts));
-    }
-    return true;
+  bool null() override { return spend(numbers_left_); }
+  bool boolean(bool /*value*/) override { return spend(numbers_left_); }
+  bool number_integer(int64_t /*value*/) override { return spend(numbers_left_); }
+  bool number_unsigned(uint64_t /*value*/) override { return spend(numbers_left_); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override {
+    return spend(numbers_left_);
+  }
+  bool string(std::string& /*value*/) override { return spend(strings_left_); }
+  bool key(std::string& /*value*/) override { return spend(strings_left_); }
+  bool binary(Json::binary_t& /*value*/) override { return spend(strings_left_); }
+  bool start_object(size_t /*size*/) override { return enter(); }
+  bool start_array(size_t /*size*/) override { return enter(); }
+  bool end_object() override { return depth_-- > 0; }
+  bool end_array() override { return depth_-- > 0; }
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
+    refuse(fmt::format("the body is not valid JSON: {}", error.what()));
   }
 
  private:
   static constexpr int kDeepest = 16;
   static constexpr int64_t kFieldsPerText = 32;
 
+  static bool spend(int64_t& left) {
+    if (--left < 0) refuse(fmt::format("the body has more values than {} texts need", kMostTexts));
+    return true;
+  }
+
+  bool enter() {
+    if (++depth_ > kDeepest)
+      refuse(fmt::format("the body is nested deeper than {} levels", kDeepest));
+    return spend(containers_left_);
+  }
+
+  int depth_ = 0;
   int64_t containers_left_ = 4 * kMostTexts;
   int64_t strings_left_ = 2 * kFieldsPerText * kMostTexts;
-  int64_t values_left_;
+  int64_t numbers_left_;
 };
-
-std::string lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
 
 // Without case, separators or a plural's ending.
 std::string stem(std::string_view name) {
@@ -50,14 +66,36 @@ std::string stem(std::string_view name) {
   return result;
 }
 
+// Long names may also differ by one letter, or by two that are swapped.
+bool is_misspelling(std::string_view name, std::string_view known) {
+  const std::string typed = stem(name);
+  const std::string meant = stem(known);
+  std::string_view a = typed;
+  std::string_view b = meant;
+  for (; !a.empty() && !b.empty() && a.front() == b.front(); b.remove_prefix(1)) a.remove_prefix(1);
+  for (; !a.empty() && !b.empty() && a.back() == b.back(); b.remove_suffix(1)) a.remove_suffix(1);
+  if (meant.size() < 8) return a.empty() && b.empty();
+  return std::max(a.size(), b.size()) <= 1 || (a.size() == 2 && std::ranges::is_permutation(a, b));
+}
+
+// True or false, as text, or a word in lower case.
+std::string word_in(const Json& value) {
+  return lower_case(value.is_string() ? value.get<std::string>() : value.dump());
+}
+
+// None for another word.
+std::optional<bool> is_left(const std::string& side) {
+  if (side == "start" || side == "left") return true;
+  if (side == "end" || side == "right") return false;
+  return std::nullopt;
+}
+
 }  // namespace
 
 Fields::Fields(std::string_view body, int64_t most_ids_per_text) {
-  try {
-    object_ = Json::parse(body, SizeCheck(most_ids_per_text));
-  } catch (const Json::exception& error) {
-    refuse(fmt::format("the body is not valid JSON: {}", error.what()));
-  }
+  SizeCheck check(most_ids_per_text);
+  Json::sax_parse(body, &check);
+  object_ = Json::parse(body);
   if (!object_.is_object()) refuse("the body must be a JSON object");
 }
 
@@ -105,8 +143,11 @@ void Fields::expect(std::string_view name, std::initializer_list<std::string_vie
 
 void Fields::refuse_misspellings() const {
   for (const auto& [name, value] : object_.items()) {
-    if (value.is_null() || std::ranges::count(known_, name) > 0) continue;
-    const auto meant = std::ranges::find(known_, stem(name), stem);
+    constexpr size_t kLongestName = 64;
+    if (value.is_null() || name.size() > kLongestName || std::ranges::count(known_, name) > 0)
+      continue;
+    const auto meant =
+        std::ranges::find_if(known_, std::bind_front(is_misspelling, std::string_view(name)));
     if (meant != known_.end()) refuse(fmt::format("there is no field {}; write {}", name, *meant));
   }
 }
@@ -121,31 +162,42 @@ Truncation Truncation::read(Fields& fields, const jagged::models::Tokenizer& tok
       result.tokenizer = tokenizer.with_max_tokens(*limit);
     }
   }
-  for (const auto name : {"truncate", "truncation", "truncation_direction", "truncation_side"}) {
+  const auto read_side = [&](const std::string& word) {
+    if (is_left(word)) result.wants_other_side |= is_left(word) != tokenizer.truncates_left();
+    return is_left(word).has_value();
+  };
+  for (const auto name : {"truncate", "truncation"}) {
     const Json* value = fields.find(name);
     if (value == nullptr) continue;
-    const std::string word =
-        lower_case(value->is_string() ? value->get<std::string>() : value->dump());
-    if (word == "start" || word == "left") {
-      result.asks_to_cut_start = true;
-    } else if (word == "true" || word == "end" ||
-               (word == "right" && name == std::string("truncate"))) {
-      result.is_allowed = true;
-    } else if (word == "false" || word == "none") {
-      result.is_allowed = false;
-    } else if (word != "right") {
+    const std::string word = word_in(*value);
+    result.is_allowed = read_side(word) || word == "true";
+    if (!result.is_allowed && word != "false" && word != "none") {
       refuse(fmt::format("{} must be true, false or a side", name));
     }
+  }
+  for (const auto name : {"truncation_direction", "truncation_side"}) {
+    const Json* side = fields.find(name);
+    if (side != nullptr && !read_side(word_in(*side)))
+      refuse(fmt::format("{} must be left or right", name));
   }
   return result;
 }
 
-void Truncation::check(const jagged::models::Tokens& tokens, std::string_view place) const {
-  if (!tokens.truncated || (is_allowed && !asks_to_cut_start)) return;
+void Truncation::check(const jagged::models::Tokens& tokens, std::string_view place,
+                       std::string_view field) const {
+  if (!tokens.truncated || (is_allowed && !wants_other_side)) return;
+  const std::string advice =
+      wants_other_side
+          ? fmt::format(", and this model can lose only a text's {}",
+                        tokenizer.truncates_left() ? "start" : "end")
+          : fmt::format("; to cut it, send {} or start the server with --truncate", field);
   refuse(fmt::format("{} is longer than the model's limit of {} tokens{}", place,
-                     tokenizer.max_tokens(),
-                     asks_to_cut_start ? ", and this server does not cut a text's start"
-                                       : R"(; shorten it, or send "truncate": true)"));
+                     tokenizer.max_tokens(), advice));
+}
+
+std::string lower_case(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return text;
 }
 
 std::string json_text(std::string_view text) {

@@ -44,14 +44,17 @@ struct Truncation {
   static Truncation read(Fields& fields, const jagged::models::Tokenizer& tokenizer,
                          bool by_default);
 
-  // Refuses tokens that were cut, unless that was asked for.
-  void check(const jagged::models::Tokens& tokens, std::string_view place) const;
+  // Refuses tokens that were cut, unless that was asked for. `field` is the way to ask.
+  void check(const jagged::models::Tokens& tokens, std::string_view place,
+             std::string_view field) const;
 
   // With the request's own limit, if that is lower than the model's.
   jagged::models::Tokenizer tokenizer;
   bool is_allowed = false;
-  bool asks_to_cut_start = false;
+  bool wants_other_side = false;
 };
+
+std::string lower_case(std::string text);
 
 // Bytes that are not UTF-8 are replaced.
 std::string json_text(std::string_view text);

@@ -49,6 +49,7 @@ int serve_http(Service& service, const HttpOptions& options) {
   http.set_post_routing_handler([&](const httplib::Request& request, httplib::Response& response) {
     count_request(request, response.status, service.metrics);
     if (!connections->is_crowded() && !response.has_header("Connection")) return;
+    Connection::current().close_after_answer();
     response.headers.erase("Keep-Alive");
     response.headers.erase("Connection");
     response.set_header("Connection", "close");

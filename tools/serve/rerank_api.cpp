@@ -32,7 +32,7 @@ void expect_plain_scores(Fields& fields) {
   fields.expect("rank_fields", {R"(["text"])", "[]"});
   fields.expect("max_chunks_per_doc", {"1"});
   fields.expect("raw_scores", {"false"});
-  fields.expect("instruction", {R"("")"});
+  for (const auto name : {"instruction", "prompt", "prompt_name"}) fields.expect(name, {R"("")"});
   for (const auto name : {"activation", "use_activation"}) fields.expect(name, {"true"});
 }
 
@@ -50,13 +50,15 @@ std::string answer_rerank(std::string_view body, const ServedModels& models, con
   const auto longest = fields.integer("max_tokens_per_doc", 1);
   const auto truncation =
       Truncation::read(fields, model.reranker.tokenizer(), models.truncate || longest);
+  if (longest && truncation.wants_other_side) refuse("max_tokens_per_doc cannot cut on that side");
   expect_plain_scores(fields);
   fields.refuse_misspellings();
 
   const Texts pairs =
       truncation.tokenizer.encode_pairs(query, documents, {.max_document_tokens = longest});
   for (size_t i = 0; i < pairs.size(); ++i) {
-    truncation.check(pairs[i], fmt::format("documents[{}], with the query,", i));
+    truncation.check(pairs[i], fmt::format("documents[{}], with the query,", i),
+                     "max_tokens_per_doc");
   }
   const std::vector<Row> scores = run(model.run, pairs);
 

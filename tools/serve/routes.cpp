@@ -81,21 +81,26 @@ void answering_errors(const Service& service, Response& response, const Answer& 
   }
 }
 
-void check_key(const Request& request, const std::optional<std::string>& key) {
-  if (!key) return;
+bool has_key(const Request& request, const std::string& key) {
   constexpr std::string_view kScheme = "Bearer ";
   const std::string header = request.get_header_value("Authorization");
   // The comparison's time does not tell how much of the key was right.
-  if (header.size() != kScheme.size() + key->size() ||
-      strncasecmp(header.data(), kScheme.data(), kScheme.size()) != 0 ||
-      CRYPTO_memcmp(&header[kScheme.size()], key->data(), key->size()) != 0) {
-    throw Refusal(401, "the API key is missing or wrong; send it as Authorization: Bearer KEY");
-  }
+  return header.size() == kScheme.size() + key.size() &&
+         strncasecmp(header.data(), kScheme.data(), kScheme.size()) == 0 &&
+         CRYPTO_memcmp(&header[kScheme.size()], key.data(), key.size()) == 0;
+}
+
+bool has_body(const Request& request) {
+  return request.has_header("Transfer-Encoding") ||
+         (request.has_header("Content-Length") &&
+          request.get_header_value("Content-Length") != "0");
 }
 
 // To its end even if it is of no use, or the rest would be taken for the next request.
 std::string read_body(const Request& request, const httplib::ContentReader& read,
                       Response& response) {
+  // httplib would wait for the client to close.
+  if (!has_body(request) && !request.has_header("Content-Length")) return "";
   std::string body;
   size_t bytes = 0;
   const auto take = [&](const char* data, size_t size) {
@@ -179,9 +184,18 @@ std::string list_models(const ServedModels& models) {
 }  // namespace
 
 void add_routes(httplib::Server& http, Service& service) {
-  http.set_pre_routing_handler([](const Request& request, Response&) {
+  http.set_pre_routing_handler([&](const Request& request, Response& response) {
+    using Outcome = httplib::Server::HandlerResponse;
     forget_ranges(request);
-    return httplib::Server::HandlerResponse::Unhandled;
+    const bool is_allowed =
+        !service.api_key || request.path == "/health" || has_key(request, *service.api_key);
+    const bool reads_body = is_allowed && (request.method == "POST" || request.method == "PUT" ||
+                                           request.method == "PATCH");
+    if (has_body(request) && !reads_body) response.set_header("Connection", "close");
+    if (is_allowed) return Outcome::Unhandled;
+    answer_error(response, 401,
+                 "the API key is missing or wrong; send it as Authorization: Bearer KEY");
+    return Outcome::Handled;
   });
   for (const Route& route : kRoutes) {
     if (route.api == nullptr) continue;
@@ -189,27 +203,22 @@ void add_routes(httplib::Server& http, Service& service) {
               [&](const Request& request, Response& response, const httplib::ContentReader& read) {
                 answering_errors(service, response, [&] {
                   const std::string body = read_body(request, read, response);
-                  check_key(request, service.api_key);
                   const RunTexts run = std::bind_front(run_texts, std::ref(service));
                   response.set_content(route.api(body, service.models, run), kJson);
                 });
               });
   }
-  const auto get = [&](const char* path, const char* type,
-                       const std::function<std::string()>& body) {
-    http.Get(path, [&service, type, body](const Request& request, Response& response) {
-      answering_errors(service, response, [&] {
-        check_key(request, service.api_key);
-        response.set_content(body(), type);
-      });
-    });
-  };
-  get("/v1/models", kJson, [&] { return list_models(service.models); });
-  get("/metrics", "text/plain; version=0.0.4; charset=utf-8",
-      [&] { return service.metrics.report(service.batcher.counts()); });
+  http.Get("/v1/models", [&](const Request&, Response& response) {
+    response.set_content(list_models(service.models), kJson);
+  });
+  http.Get("/metrics", [&](const Request&, Response& response) {
+    response.set_content(service.metrics.report(service.batcher.counts()),
+                         "text/plain; version=0.0.4; charset=utf-8");
+  });
   http.Get("/health", [&](const Request&, Response& response) {
     const Batcher::Counts counts = service.batcher.counts();
-    response.set_content(fmt::format(R"({{"status":"ok","requests":{},"batches":{},"texts":{}}})",
+    response.set_content(fmt::format(R"({{"status":"ok","requests":{},"batches":{},"texts":{}}})"
+                                     "\n",
                                      counts.requests, counts.batches, counts.texts),
                          kJson);
   });

@@ -72,7 +72,8 @@ int run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app(
       "Serves POST /v1/embeddings and /v1/rerank, and GET /v1/models, /metrics and /health.");
-  tools::add_model_flag(app, arguments.models, "an embedding model or a reranker; may be repeated");
+  tools::add_model_flag(app, arguments.models,
+                        "an embedding model or a reranker; may be repeated, and NAME=DIR names it");
   arguments.add_to(app, "bfloat16");
   app.add_option("--port", arguments.http.port, "0 takes any that is free")
       ->check(CLI::Range(0, 65535))

@@ -2,7 +2,6 @@
 
 #include <jagged/models/models.h>
 
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -22,8 +21,9 @@ struct PromptedEncoder {
 
 struct EmbeddingModel {
   std::string name;
-  // With the folder's default prompt, and with each one by its name.
+  // With the folder's default prompt, with none, and with each one by its name.
   PromptedEncoder usual;
+  PromptedEncoder unprompted;
   std::map<std::string, PromptedEncoder> prompted;
 };
 
@@ -34,8 +34,8 @@ struct RerankingModel {
 };
 
 struct ServedModels {
-  // Onto the current device. Each is named after its folder.
-  void load(const std::filesystem::path& folder, const jagged::models::EncoderOptions& options);
+  // Onto the current device, from NAME=DIR, or from a folder that it is then named after.
+  void load(const std::string& argument, const jagged::models::EncoderOptions& options);
 
   // The one of that name, or else the only one of its kind. Throws Refusal if there is none.
   const EmbeddingModel& encoder(const std::optional<std::string>& name) const;

@@ -41,7 +41,7 @@ class Encoder {
   // The same model with another prompt in front of each text. Tokenize with its own tokenizer.
   Encoder with_prompt(std::string_view prompt) const;
   Encoder with_prompt_named(const std::string& name) const;
-  // The folder's. There are always "query" and "document", which may be empty.
+  // The folder's.
   const Prompts& prompts() const;
 
   const Tokenizer& tokenizer() const;

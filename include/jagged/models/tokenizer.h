@@ -62,6 +62,8 @@ class Tokenizer {
 
   // The model's limit, which counts the special tokens.
   int64_t max_tokens() const;
+  // Whether a text past the limit loses its start, and not its end.
+  bool truncates_left() const;
   Tokenizer with_max_tokens(int64_t limit) const;
   // One that puts this in front of each text or query, in place of the folder's default prompt.
   Tokenizer with_prompt(std::string_view prompt) const;

@@ -14,11 +14,13 @@ constexpr Architecture kArchitectures[] = {
      .vocabulary_size = 50265,
      .skips_padding = true},
     {.model_type = "xlm-roberta", .prefix = "roberta.", .skips_padding = true},
+    {.model_type = "camembert", .prefix = "roberta.", .skips_padding = true},
     {.model_type = "mpnet",
      .prefix = "mpnet.",
      .vocabulary_size = 30527,
      .has_token_types = false,
      .skips_padding = true,
+     .reads_padding_id = false,
      .has_relative_bias = true,
      .names = {.query = "attention.attn.q",
                .key = "attention.attn.k",
@@ -57,8 +59,7 @@ const Architecture* Architecture::find(const Settings& config) {
 
 std::optional<int64_t> Architecture::padding_id(const Settings& config) const {
   if (!skips_padding) return std::nullopt;
-  // MPNet's code does not read the key.
-  return has_relative_bias ? 1 : config["pad_token_id"].integer(0, 1);
+  return reads_padding_id ? config["pad_token_id"].integer(0, 1) : 1;
 }
 
 int64_t Architecture::max_length(const Settings& config) const {

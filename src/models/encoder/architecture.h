@@ -55,6 +55,8 @@ struct Architecture {
   int32_t layers = 12;
   bool has_token_types = true;
   bool skips_padding = false;
+  // Or else it is 1, whatever the key says.
+  bool reads_padding_id = true;
   bool has_relative_bias = false;
   bool has_norm_eps_key = true;
   ConfigKeys keys = {};

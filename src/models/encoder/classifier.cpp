@@ -130,6 +130,12 @@ Reranker Reranker::load(const std::filesystem::path& folder, const EncoderOption
                       "models::Classifier",
                       folder.string(), labels.value()));
     }
+    try {
+      model(TokenBatch::of(model.tokenizer.encode_pairs("a", {"a"})));
+    } catch (const InvalidArgument& error) {
+      throw FileError(fmt::format("{}: the model does not take its tokenizer's pairs: {}",
+                                  folder.string(), error.what()));
+    }
     return Reranker(std::make_shared<Impl>(Impl{model}));
   });
 }

@@ -33,7 +33,8 @@ Config Config::read(const std::filesystem::path& folder) {
   const Architecture* kind = Architecture::find(json);
   if (kind == nullptr) {
     json["model_type"].refuse(
-        "but only bert, distilbert, roberta, xlm-roberta and mpnet load from safetensors; any "
+        "but only bert, distilbert, roberta, xlm-roberta, camembert and mpnet load from "
+        "safetensors; any "
         "other model needs an onnx/model.onnx in its folder");
   }
   json["position_embedding_type"].expect({R"("absolute")"});

@@ -142,7 +142,8 @@ Encoder Encoder::with_prompt_named(const std::string& name) const {
   std::vector<std::string> names;
   for (const auto& [own, text] : impl_->prompts) names.push_back(own);
   throw InvalidArgument(
-      fmt::format("the model has no prompt named {}; it has {}", name, fmt::join(names, ", ")));
+      fmt::format("the model has no prompt named {}; it has {}", name,
+                  names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "))));
 }
 
 const Encoder::Prompts& Encoder::prompts() const { return impl_->prompts; }

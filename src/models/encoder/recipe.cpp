@@ -93,8 +93,7 @@ void read_prompts(Recipe& recipe) {
   for (const Settings& prompt : recipe.options["prompts"].items()) {
     recipe.prompts[prompt.key()] = prompt.text("");
   }
-  // Every model has these two.
-  recipe.prompts.insert({{"query", ""}, {"document", ""}});
+
   if (const Settings name = recipe.options["default_prompt_name"]; name.is_set()) {
     if (!recipe.prompts.contains(name.text())) name.refuse("which is not among the prompts");
     recipe.default_prompt = recipe.prompts[name.text()];
@@ -120,7 +119,9 @@ Recipe Recipe::read(const fs::path& folder) {
     recipe.lists_modules = true;
     recipe.modules.assign(modules.begin() + 1, modules.end());
     recipe.lower_case = options["do_lower_case"].flag(false);
-  } else if (fs::exists(folder / "1_Pooling") || find_transformer_options(folder).is_set()) {
+  } else if (fs::exists(folder / "1_Pooling") || find_transformer_options(folder).is_set() ||
+             !recipe.default_prompt.empty() || recipe.options["truncate_dim"].is_set() ||
+             recipe.options["activation_fn"].is_set()) {
     throw FileError(folder.string() +
                     " has files of sentence-transformers, but not their modules.json");
   }
@@ -146,7 +147,10 @@ Settings Recipe::task_head() const {
   for (const Settings& name : config["architectures"].items()) {
     const std::string text = name.text();
     const bool is_pretraining = text.ends_with("ForMaskedLM") || text.ends_with("ForPreTraining");
-    if (text.find("For") != std::string::npos && !is_pretraining) return name;
+    // Not as in RoFormerModel.
+    const size_t task = text.rfind("For");
+    if (task < text.size() && !text.substr(task).starts_with("Former") && !is_pretraining)
+      return name;
   }
   return {};
 }

@@ -6,7 +6,9 @@ namespace jagged::models {
 
 void expect_folder(const std::filesystem::path& folder) {
   if (!std::filesystem::is_directory(folder)) {
-    throw FileError(folder.string() + " is not a folder; download the model first");
+    throw FileError(folder.string() +
+                    " is not a model's folder; for a model on the hub, run `hf download NAME "
+                    "--local-dir DIR` and pass DIR");
   }
 }
 

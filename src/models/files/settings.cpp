@@ -12,6 +12,16 @@ namespace jagged::models {
 
 using nlohmann::json;
 
+namespace {
+
+bool is_deeper_than(int levels, const json& value) {
+  if (!value.is_structured()) return false;
+  const auto is_deep = [&](const json& part) { return is_deeper_than(levels - 1, part); };
+  return levels == 0 || std::any_of(value.begin(), value.end(), is_deep);
+}
+
+}  // namespace
+
 struct Settings::File {
   std::string path;
   json root;
@@ -23,19 +33,15 @@ Settings Settings::read(const std::filesystem::path& file) {
 }
 
 Settings Settings::read_if_present(const std::filesystem::path& file) {
-  // Printing a value recurses, so its depth must be bounded.
-  constexpr int kMaxDepth = 64;
-  const auto shallow = [](int depth, json::parse_event_t /*event*/, json& /*value*/) {
-    if (depth > kMaxDepth) throw FileError("its values are nested too deeply");
-    return true;
-  };
   json root;
   // A dangling link is a broken download, not an absent file.
   if (std::filesystem::exists(std::filesystem::symlink_status(file))) {
     std::ifstream stream(file, std::ios::binary);
     try {
       if (!stream) throw FileError("the file cannot be opened");
-      root = json::parse(stream, shallow);
+      root = json::parse(stream);
+      // Printing a value recurses. A callback could check this too, but in quadratic time.
+      if (is_deeper_than(64, root)) throw FileError("its values are nested too deeply");
     } catch (const std::exception& error) {
       throw FileError(fmt::format("cannot read {}: {:.200}", file.string(), error.what()));
     }

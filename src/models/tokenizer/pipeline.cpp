@@ -5,12 +5,27 @@
 
 #include <algorithm>
 
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 
+// The stages take whole texts and whole words, so of a long text they get a window that grows until
+// it has tokens to spare. Those near its edge, which the rest might change, are among the spare
+// ones.
 TokenIds Pipeline::encode(std::string_view text, int64_t enough) const {
   if (!is_utf8(text)) throw InvalidArgument("it is not valid UTF-8");
+  constexpr size_t kFirstWindow = 64 << 10;
+  const int64_t plenty = 2 * std::min(enough, std::ssize(text)) + 64;
+  for (size_t size = kFirstWindow; size < text.size(); size *= 4) {
+    size_t edge = truncates_left ? text.size() - size : size;
+    while (is_continuation(text[edge])) --edge;
+    TokenIds ids = run_stages(truncates_left ? text.substr(edge) : text.substr(0, edge), plenty);
+    if (std::ssize(ids) > std::max(plenty, enough)) return ids;
+  }
+  return run_stages(text, enough);
+}
+
+TokenIds Pipeline::run_stages(std::string_view text, int64_t enough) const {
   TokenIds ids;
   const auto wants_more = [&] { return truncates_left || std::ssize(ids) <= enough; };
   const AddedTokenFinder::IdSink on_token = [&](int32_t id) {

@@ -10,12 +10,12 @@
 #include <vector>
 
 #include "jagged/models/tokenizer.h"
-#include "src/models/tokenizer/added_tokens.h"
-#include "src/models/tokenizer/detokenizers.h"
-#include "src/models/tokenizer/normalizers.h"
-#include "src/models/tokenizer/pre_tokenizers.h"
-#include "src/models/tokenizer/subwords.h"
-#include "src/models/tokenizer/templates.h"
+#include "src/models/tokenizer/stages/added_tokens.h"
+#include "src/models/tokenizer/stages/detokenizers.h"
+#include "src/models/tokenizer/stages/normalizers.h"
+#include "src/models/tokenizer/stages/pre_tokenizers.h"
+#include "src/models/tokenizer/stages/templates.h"
+#include "src/models/tokenizer/subwords/subwords.h"
 
 namespace jagged::models::tokenizer {
 
@@ -48,6 +48,9 @@ struct Pipeline {
 
   // Whether a text that is too long loses its start, and not its end.
   bool truncates_left = false;
+
+ private:
+  TokenIds run_stages(std::string_view text, int64_t enough) const;
 };
 
 }  // namespace jagged::models::tokenizer

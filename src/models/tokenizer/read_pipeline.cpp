@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "src/models/tokenizer/pipeline.h"
-#include "src/models/tokenizer/stages.h"
+#include "src/models/tokenizer/stages/stages.h"
 #include "src/models/tokenizer/tokenizer_files.h"
 
 namespace jagged::models::tokenizer {
@@ -63,7 +63,8 @@ class ClassStages {
 
   void add() {
     if (files_.kind == TokenizerClass::roberta) return add_byte_pair();
-    if (files_.kind == TokenizerClass::xlm_roberta) return add_unigram();
+    if (files_.kind == TokenizerClass::xlm_roberta || files_.kind == TokenizerClass::t5)
+      return add_unigram();
     add_word_piece();
   }
 
@@ -117,10 +118,12 @@ class ClassStages {
       pipeline_.normalizers = read_normalizers(step);
       break;
     }
-    const bool add_prefix_space = files_.option("add_prefix_space").flag(true);
-    pipeline_.pre_tokenizers = xlm_roberta_pre_tokenizers(add_prefix_space);
+    const bool is_t5 = files_.kind == TokenizerClass::t5;
+    const bool add_prefix_space = is_t5 || files_.option("add_prefix_space").flag(true);
+    pipeline_.pre_tokenizers = sentence_piece_pre_tokenizers(add_prefix_space);
     pipeline_.subwords = unigram(pipeline_.vocabulary, model_);
-    pipeline_.templates = Templates::roberta(id_for("bos_token"), id_for("eos_token"));
+    pipeline_.templates = is_t5 ? Templates::t5(id_for("eos_token"))
+                                : Templates::roberta(id_for("bos_token"), id_for("eos_token"));
     pipeline_.detokenizers = {metaspace_detokenizer("▁", add_prefix_space)};
   }
 
@@ -161,6 +164,9 @@ Pipeline Pipeline::read(const std::filesystem::path& folder, bool lower_case_fir
 
   if (files.kind == TokenizerClass::described) {
     add_described_stages(files.description, pipeline);
+    if (files.class_name == "GPT2Tokenizer" && files.option("add_prefix_space").flag(false)) {
+      pipeline.pre_tokenizers = byte_level_pre_tokenizers(true);
+    }
   } else {
     ClassStages(files, pipeline).add();
   }

@@ -12,14 +12,15 @@
 #include "src/models/files/lines.h"
 #include "src/models/files/model_files.h"
 #include "src/models/tokenizer/pipeline.h"
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models {
 namespace {
 
 using tokenizer::Pipeline;
 
-constexpr int64_t kWholeText = std::numeric_limits<int64_t>::max();
+// Past this many tokens, it no longer matters which text of a pair is the longer.
+constexpr int64_t kLongestCompared = 1 << 15;
 
 // Its errors say which text is at fault. The name is made only then.
 template <class Name>
@@ -119,14 +120,13 @@ std::vector<Tokens> Tokenizer::encode_pairs(std::string_view query,
                                             const PairOptions& options) const {
   const Pipeline& pipeline = *impl_->pipeline;
   const int64_t room = impl_->max_tokens - pipeline.templates.pair.special_tokens();
-  const int64_t longest = options.max_document_tokens.value_or(kWholeText);
+  const int64_t longest = options.max_document_tokens.value_or(std::numeric_limits<int64_t>::max());
   if (room < 0 || longest < 0) {
-    throw InvalidArgument(
-        fmt::format("encode_pairs: a limit of {} tokens leaves no room for a pair",
-                    std::min(impl_->max_tokens, longest)));
+    throw InvalidArgument(fmt::format("a limit of {} tokens leaves no room for a pair",
+                                      std::min(impl_->max_tokens, longest)));
   }
-  const TokenIds first =
-      ids_of(pipeline, impl_->prompt + std::string(query), kWholeText, [] { return "the query"; });
+  const TokenIds first = ids_of(pipeline, impl_->prompt + std::string(query),
+                                std::max(room, kLongestCompared), [] { return "the query"; });
   std::vector<Tokens> pairs;
   pairs.reserve(documents.size());
   for (const std::string& document : documents) {
@@ -146,10 +146,12 @@ std::string Tokenizer::decode(const TokenIds& ids) const { return impl_->pipelin
 
 int64_t Tokenizer::max_tokens() const { return impl_->max_tokens; }
 
+bool Tokenizer::truncates_left() const { return impl_->pipeline->truncates_left; }
+
 Tokenizer Tokenizer::with_max_tokens(int64_t limit) const {
   if (limit < impl_->pipeline->templates.single.special_tokens()) {
     throw InvalidArgument(
-        fmt::format("with_max_tokens: a limit of {} leaves no room for the special tokens", limit));
+        fmt::format("a limit of {} tokens leaves no room for the special tokens", limit));
   }
   return Tokenizer({impl_->pipeline, limit, impl_->prompt});
 }

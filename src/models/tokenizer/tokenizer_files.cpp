@@ -16,7 +16,9 @@ bool is_among(std::string_view name, std::initializer_list<std::string_view> nam
 TokenizerClass class_named(std::string_view name) {
   if (name == "MPNetTokenizer") return TokenizerClass::mpnet;
   if (name == "RobertaTokenizer") return TokenizerClass::roberta;
-  if (name == "XLMRobertaTokenizer") return TokenizerClass::xlm_roberta;
+  if (name == "XLMRobertaTokenizer" || name == "CamembertTokenizer")
+    return TokenizerClass::xlm_roberta;
+  if (name == "T5Tokenizer") return TokenizerClass::t5;
   return is_among(name,
                   {"BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer", "LayoutLMTokenizer",
                    "LxmertTokenizer", "MobileBertTokenizer", "SqueezeBertTokenizer"})
@@ -27,7 +29,8 @@ TokenizerClass class_named(std::string_view name) {
 TokenizerClass class_for(std::string_view model_type) {
   if (model_type == "mpnet") return TokenizerClass::mpnet;
   if (model_type == "roberta") return TokenizerClass::roberta;
-  if (model_type == "xlm-roberta") return TokenizerClass::xlm_roberta;
+  if (model_type == "xlm-roberta" || model_type == "camembert") return TokenizerClass::xlm_roberta;
+  if (model_type == "t5" || model_type == "mt5") return TokenizerClass::t5;
   return is_among(model_type, {"bert", "distilbert", "electra", "convbert", "ernie", "nomic_bert"})
              ? TokenizerClass::bert
              : TokenizerClass::described;
@@ -36,6 +39,9 @@ TokenizerClass class_for(std::string_view model_type) {
 // By role.
 std::map<std::string_view, std::string> usual_tokens(TokenizerClass kind) {
   if (kind == TokenizerClass::described) return {};
+  if (kind == TokenizerClass::t5) {
+    return {{"unk_token", "<unk>"}, {"eos_token", "</s>"}, {"pad_token", "<pad>"}};
+  }
   if (kind == TokenizerClass::bert) {
     return {{"unk_token", "[UNK]"},
             {"cls_token", "[CLS]"},
@@ -138,6 +144,10 @@ TokenizerFiles::TokenizerFiles(const std::filesystem::path& folder)
   const Settings named = config["tokenizer_class"].or_else(model["tokenizer_class"]);
   class_name = named.text("");
   if (class_name.ends_with("Fast")) class_name.resize(class_name.size() - 4);
+  if (is_among(class_name, {"BertJapaneseTokenizer", "BertweetTokenizer", "PhobertTokenizer",
+                            "RoFormerTokenizer"})) {
+    named.refuse("which cuts words in Python, in a way that no file describes");
+  }
   const std::string model_type = model["model_type"].text("");
   // ModernBERT's folders often name BERT's class by mistake.
   if (model_type != "modernbert") {

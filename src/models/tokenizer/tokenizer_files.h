@@ -7,15 +7,15 @@
 #include <vector>
 
 #include "src/models/files/settings.h"
-#include "src/models/tokenizer/added_tokens.h"
-#include "src/models/tokenizer/vocabulary.h"
+#include "src/models/tokenizer/stages/added_tokens.h"
+#include "src/models/tokenizer/subwords/vocabulary.h"
 
 namespace jagged::models::tokenizer {
 
 // For the encoders' own classes, transformers takes only the tokens from tokenizer.json, and builds
 // the stages from the options in tokenizer_config.json. Any other is as tokenizer.json describes
 // it.
-enum class TokenizerClass : uint8_t { described, bert, mpnet, roberta, xlm_roberta };
+enum class TokenizerClass : uint8_t { described, bert, mpnet, roberta, xlm_roberta, t5 };
 
 // The tokenizer's JSON files, in the order in which transformers lets them override each other.
 struct TokenizerFiles {

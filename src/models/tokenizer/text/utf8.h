@@ -13,6 +13,8 @@ inline bool is_continuation(char byte) { return (static_cast<uint8_t>(byte) & 0x
 // Takes the first character off `text`, which may not be empty.
 char32_t take_character(std::string_view& text);
 char32_t take_last_character(std::string_view& text);
+// The first, as its bytes.
+std::string_view take_character_bytes(std::string_view& text);
 
 void append_character(std::string& text, char32_t character);
 

@@ -31,6 +31,7 @@ struct Templates {
   static Templates read(const Settings& stage);
   static Templates bert(int32_t cls, int32_t sep);
   static Templates roberta(int32_t cls, int32_t sep);
+  static Templates t5(int32_t end);
 
   Template single;
   Template pair;

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "src/models/tokenizer/normalizers.h"
-#include "src/models/tokenizer/pre_tokenizers.h"
-#include "src/models/tokenizer/trie.h"
+#include "src/models/tokenizer/stages/normalizers.h"
+#include "src/models/tokenizer/stages/pre_tokenizers.h"
+#include "src/models/tokenizer/text/trie.h"
 
 namespace jagged::models::tokenizer {
 

@@ -9,7 +9,7 @@
 
 #include "jagged/models/tokenizer.h"
 #include "src/models/files/settings.h"
-#include "src/models/tokenizer/trie.h"
+#include "src/models/tokenizer/text/trie.h"
 
 namespace jagged::models::tokenizer {
 

@@ -8,9 +8,9 @@
 #include <optional>
 #include <vector>
 
-#include "src/models/tokenizer/characters.h"
-#include "src/models/tokenizer/normalizers.h"
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/stages/normalizers.h"
+#include "src/models/tokenizer/text/characters.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 namespace {
@@ -113,9 +113,7 @@ Normalizer precompiled_normalizer(const Settings& charsmap) {
         continue;
       }
       while (!grapheme.empty()) {
-        const char* start = grapheme.data();
-        take_character(grapheme);
-        const std::string_view character(start, grapheme.data());
+        const std::string_view character = take_character_bytes(grapheme);
         result += rules.find(character).value_or(character);
       }
     }

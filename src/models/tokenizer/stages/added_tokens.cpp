@@ -1,9 +1,9 @@
-#include "src/models/tokenizer/added_tokens.h"
+#include "src/models/tokenizer/stages/added_tokens.h"
 
 #include <algorithm>
 
-#include "src/models/tokenizer/characters.h"
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/text/characters.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 namespace {

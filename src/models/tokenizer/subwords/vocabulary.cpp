@@ -1,11 +1,11 @@
-#include "src/models/tokenizer/vocabulary.h"
+#include "src/models/tokenizer/subwords/vocabulary.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "src/models/files/lines.h"
-#include "src/models/tokenizer/characters.h"
+#include "src/models/tokenizer/text/characters.h"
 
 namespace jagged::models::tokenizer {
 

@@ -1,9 +1,9 @@
-#include "src/models/tokenizer/normalizers.h"
+#include "src/models/tokenizer/stages/normalizers.h"
 
-#include "src/models/tokenizer/characters.h"
-#include "src/models/tokenizer/pattern.h"
-#include "src/models/tokenizer/stages.h"
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/stages/stages.h"
+#include "src/models/tokenizer/text/characters.h"
+#include "src/models/tokenizer/text/pattern.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 namespace {

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "src/models/files/lines.h"
-#include "src/models/tokenizer/subwords.h"
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/subwords/subwords.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 namespace {
@@ -69,9 +69,7 @@ class BytePair {
     TokenIds ids;
     bool follows_unknown = false;
     while (!word.empty()) {
-      const char* start = word.data();
-      take_character(word);
-      const std::string_view character(start, word.data());
+      const std::string_view character = take_character_bytes(word);
       const std::optional<int32_t> id = vocabulary_->trie().find(character);
       if (id) ids.push_back(*id);
       const bool is_known =

@@ -1,4 +1,4 @@
-#include "src/models/tokenizer/detokenizers.h"
+#include "src/models/tokenizer/stages/detokenizers.h"
 
 #include <fmt/ranges.h>
 
@@ -7,10 +7,10 @@
 #include <optional>
 #include <utility>
 
-#include "src/models/tokenizer/pattern.h"
-#include "src/models/tokenizer/pre_tokenizers.h"
-#include "src/models/tokenizer/stages.h"
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/stages/pre_tokenizers.h"
+#include "src/models/tokenizer/stages/stages.h"
+#include "src/models/tokenizer/text/pattern.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 namespace {
@@ -64,6 +64,7 @@ void join_fallback_bytes(Strings& tokens) {
 }
 
 Detokenizer stripping(const Settings& step) {
+  if (step["content"].text().empty()) step["content"].refuse("but must be a character");
   return [content = step["content"].text(), start = step["start"].integer(0),
           stop = step["stop"].integer(0)](Strings& tokens) {
     for (std::string& token : tokens) {

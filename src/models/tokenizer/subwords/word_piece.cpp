@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "src/models/tokenizer/subwords.h"
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/subwords/subwords.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "src/models/files/settings.h"
-#include "src/models/tokenizer/characters.h"
+#include "src/models/tokenizer/text/characters.h"
 
 namespace jagged::models::tokenizer {
 

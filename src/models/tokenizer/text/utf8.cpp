@@ -1,4 +1,4 @@
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 #include <utf8proc.h>
 
@@ -30,6 +30,12 @@ char32_t take_last_character(std::string_view& text) {
   std::string_view last = text.substr(start);
   text = text.substr(0, start);
   return take_character(last);
+}
+
+std::string_view take_character_bytes(std::string_view& text) {
+  const char* start = text.data();
+  take_character(text);
+  return {start, text.data()};
 }
 
 void append_character(std::string& text, char32_t character) {

@@ -1,10 +1,10 @@
-#include "src/models/tokenizer/pattern.h"
+#include "src/models/tokenizer/text/pattern.h"
 
 #include <jagged/error.h>
 
 #include <utility>
 
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 

@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "src/models/tokenizer/subwords.h"
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/subwords/subwords.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 namespace {
@@ -58,8 +58,7 @@ class Unigram {
         if (path.length == 0 || score > path.score)
           path = {score, static_cast<uint32_t>(length), id};
       };
-      take_character(rest);
-      const size_t character = word.size() - rest.size() - begin;
+      const size_t character = take_character_bytes(rest).size();
       bool is_known = false;
       vocabulary_->trie().for_each_prefix(word.substr(begin), [&](Trie::Match token) {
         consider(token.length, token.value, scores_[token.value]);

@@ -1,11 +1,11 @@
-#include "src/models/tokenizer/characters.h"
+#include "src/models/tokenizer/text/characters.h"
 
 #include <algorithm>
 #include <span>
 #include <vector>
 
-#include "src/models/tokenizer/character_tables.h"
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/text/character_tables.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 namespace {

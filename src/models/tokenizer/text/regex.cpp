@@ -12,9 +12,9 @@
 #include <memory>
 #include <new>
 
-#include "src/models/tokenizer/character_tables.h"
-#include "src/models/tokenizer/pattern.h"
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/text/character_tables.h"
+#include "src/models/tokenizer/text/pattern.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 namespace {

@@ -7,9 +7,9 @@
 #include <array>
 #include <vector>
 
-#include "src/models/tokenizer/characters.h"
-#include "src/models/tokenizer/normalizers.h"
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/stages/normalizers.h"
+#include "src/models/tokenizer/text/characters.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 namespace {

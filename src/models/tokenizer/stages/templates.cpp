@@ -1,8 +1,8 @@
-#include "src/models/tokenizer/templates.h"
+#include "src/models/tokenizer/stages/templates.h"
 
 #include <algorithm>
 
-#include "src/models/tokenizer/stages.h"
+#include "src/models/tokenizer/stages/stages.h"
 
 namespace jagged::models::tokenizer {
 namespace {
@@ -72,6 +72,11 @@ Templates Templates::bert(int32_t cls, int32_t sep) {
       .single = {{{.id = cls}, {.text = 0}, {.id = sep}}},
       .pair = {
           {{.id = cls}, {.text = 0}, {.id = sep}, {.text = 1, .type = 1}, {.id = sep, .type = 1}}}};
+}
+
+Templates Templates::t5(int32_t end) {
+  return {.single = {{{.text = 0}, {.id = end}}},
+          .pair = {{{.text = 0}, {.id = end}, {.text = 1}, {.id = end}}}};
 }
 
 Templates Templates::roberta(int32_t cls, int32_t sep) {

@@ -9,7 +9,7 @@
 
 #include "jagged/models/tokenizer.h"
 #include "src/models/files/settings.h"
-#include "src/models/tokenizer/vocabulary.h"
+#include "src/models/tokenizer/subwords/vocabulary.h"
 
 // The third stage of a tokenizer, which cuts each word into tokens of the vocabulary.
 namespace jagged::models::tokenizer {

@@ -36,7 +36,7 @@ PreTokenizers bert_pre_tokenizers();
 // GPT-2's: by a regular expression, and then each byte becomes a printable character.
 PreTokenizers byte_level_pre_tokenizers(bool add_prefix_space, bool use_regex = true);
 // At white space, and each word begins with ▁ if asked.
-PreTokenizers xlm_roberta_pre_tokenizers(bool add_prefix_space);
+PreTokenizers sentence_piece_pre_tokenizers(bool add_prefix_space);
 
 // The byte that a byte-level character stands for.
 std::optional<uint8_t> byte_of(char32_t character);

@@ -1,12 +1,12 @@
-#include "src/models/tokenizer/pre_tokenizers.h"
+#include "src/models/tokenizer/stages/pre_tokenizers.h"
 
 #include <algorithm>
 #include <array>
 #include <utility>
 
-#include "src/models/tokenizer/pattern.h"
-#include "src/models/tokenizer/stages.h"
-#include "src/models/tokenizer/utf8.h"
+#include "src/models/tokenizer/stages/stages.h"
+#include "src/models/tokenizer/text/pattern.h"
+#include "src/models/tokenizer/text/utf8.h"
 
 namespace jagged::models::tokenizer {
 namespace {
@@ -180,7 +180,7 @@ PreTokenizers byte_level_pre_tokenizers(bool add_prefix_space, bool use_regex) {
   return steps;
 }
 
-PreTokenizers xlm_roberta_pre_tokenizers(bool add_prefix_space) {
+PreTokenizers sentence_piece_pre_tokenizers(bool add_prefix_space) {
   PreTokenizers steps =
       metaspace("▁", add_prefix_space ? PrependScheme::always : PrependScheme::never, true);
   steps.insert(steps.begin(), at_white_space());

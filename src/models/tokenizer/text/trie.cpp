@@ -1,4 +1,4 @@
-#include "src/models/tokenizer/trie.h"
+#include "src/models/tokenizer/text/trie.h"
 
 #include <algorithm>
 #include <queue>
