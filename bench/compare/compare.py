@@ -15,7 +15,7 @@ from torch.utils.dlpack import from_dlpack
 import jagged
 from ceilings import Ceilings
 from peers import Batch, Variant, peers, random_batch, with_backward
-from report import HALVES, ONE_THREAD, PEERS, Result, draw_chart, format_table
+from report import HALVES, ONE_THREAD, PEERS, Result, cold, draw_chart, format_table
 from workloads import Workload, make_parser, parse
 
 # Relative to the largest output, for two float32 sums in different orders.
@@ -26,6 +26,9 @@ HALF_TOLERANCE = 3e-2
 SETTLE_SECONDS = 0.03
 # Each turn repeats a call for this long, so that every contestant runs with warm caches.
 TURN_SECONDS = 0.05
+# Long enough that threads go to sleep, as they do between a server's requests.
+PAUSE_SECONDS = 0.02
+COLD_CALLS = 5
 INPUTS = ("query", "key", "value")
 
 # Gives the time of one call.
@@ -45,6 +48,17 @@ def take_turn(run: Callable[[], object]) -> float:
     time.sleep(SETTLE_SECONDS)
     times: list[float] = []
     while sum(times) < TURN_SECONDS:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def take_cold_turn(run: Callable[[], object]) -> float:
+    """The median time of a call that follows a pause."""
+    times: list[float] = []
+    while len(times) < COLD_CALLS and sum(times) < TURN_SECONDS:
+        time.sleep(PAUSE_SECONDS)
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
@@ -104,11 +118,15 @@ def contest(batch: Batch, backward: bool) -> tuple[Variant, dict[str, Iterator[V
     }
 
 
+def warm_and_cold(name: str, variant: Variant) -> dict[str, Turn]:
+    return {name: partial(take_turn, variant.run), cold(name): partial(take_cold_turn, variant.run)}
+
+
 def own_turns(
     batch: Batch, ours: Variant, expected: torch.Tensor, threads: int, backward: bool
 ) -> dict[str, Turn]:
     """jagged; and to set beside it, jagged on one thread and on 16-bit inputs."""
-    turns: dict[str, Turn] = {"jagged": partial(take_turn, ours.run)}
+    turns: dict[str, Turn] = warm_and_cold("jagged", ours)
     alone = jagged.Context(threads=1)
 
     def on_one_thread() -> float:
@@ -153,7 +171,8 @@ def compare(
             except RuntimeError as error:
                 result.notes[peer] = f"not run: {str(error).splitlines()[0]}"
                 continue
-            turns[peer], result.notes[peer] = partial(take_turn, variant.run), variant.name
+            turns |= warm_and_cold(peer, variant)
+            result.notes[peer] = variant.name
 
         times: dict[str, list[float]] = {name: [] for name in turns}
         peaks, bandwidths = [], []

@@ -10,6 +10,10 @@ HALVES = ["float16", "bfloat16"]
 COLOURS = ["#0b6fbf", "#e08a1e", "#a8511c", "#8d8d8d", "#c4c4c4"]
 
 
+def cold(contestant: str) -> str:
+    return f"{contestant}, cold"
+
+
 @dataclass
 class Result:
     workload: str
@@ -31,6 +35,12 @@ class Result:
     def speed(self, name: str) -> float:
         """As a multiple of the best peer's."""
         return self.seconds[self.best_peer] / self.seconds[name]
+
+    @property
+    def cold_speed(self) -> float:
+        """jagged's in one call after a pause, as a multiple of the best peer's in such a call."""
+        best = min(self.seconds.get(cold(peer), math.inf) for peer in PEERS)
+        return best / self.seconds[cold("jagged")]
 
 
 def markdown(rows: list[list[str]]) -> str:
@@ -66,7 +76,17 @@ def format_ceilings(results: list[Result]) -> str:
 
 def format_table(results: list[Result]) -> str:
     """Markdown: the peers, the ceilings, and the notes."""
-    rows = [["workload", "threads", "jagged", *PEERS, "against the best"]]
+    rows = [
+        [
+            "workload",
+            "threads",
+            "jagged",
+            *PEERS,
+            "against the best",
+            "cold",
+            "cold, against the best",
+        ]
+    ]
     notes = []
     for result in results:
         rows.append(
@@ -76,6 +96,8 @@ def format_table(results: list[Result]) -> str:
                 f"{result.seconds['jagged'] * 1e3:.2f}",
                 *(f"{result.seconds[p] * 1e3:.2f}" if p in result.seconds else "-" for p in PEERS),
                 f"{result.speed('jagged'):.2f}x",
+                f"{result.seconds[cold('jagged')] * 1e3:.2f}",
+                f"{result.cold_speed:.2f}x",
             ]
         )
         notes += [
