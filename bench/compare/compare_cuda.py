@@ -5,8 +5,8 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from cuda_cases import GROUPS, Case, Entrants, all_cases
-from cuda_report import (
+from gpu.cases import GROUPS, Case, Entrants, all_cases
+from gpu.report import (
     ATTENTION_PEERS,
     COMPILED,
     HUNG,
@@ -15,7 +15,7 @@ from cuda_report import (
     draw_chart,
     format_tables,
 )
-from cuda_worker import Spoiled, Worker
+from gpu.worker import Spoiled, Worker
 from workloads import make_parser, parse
 
 
@@ -24,7 +24,7 @@ def compare(worker: Worker, case: Case, entrants: Entrants, lasting: dict[str, s
 
     `lasting` keeps the forms that would cost the group's other cases the same time, with reasons.
     """
-    from cuda_contest import contest
+    from gpu.contest import contest
 
     spoiled = dict(lasting)
     while True:
@@ -66,7 +66,7 @@ def main() -> None:
         print(*cases, sep="\n")
         return
 
-    from cuda_contest import measure_card
+    from gpu.contest import measure_card
 
     entrants = Entrants(not options.peers_only, options.peers, options.compile, options.rounds)
     lasting: dict[str, dict[str, str]] = {group: {} for group in GROUPS}

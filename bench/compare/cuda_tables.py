@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from cuda_report import Card, Result, draw_chart, format_tables
+from gpu.report import Card, Result, draw_chart, format_tables
 from report import markdown
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuda_forms import Copied
+from gpu.forms import Copied
 from peers import Peers, Variant, by_grouping
 from variants import Retrieval
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.utils.rnn import pad_sequence
 
-from cuda_forms import Copied
+from gpu.forms import Copied
 from peers import (
     MAX_SCORE_BYTES,
     Batch,

@@ -13,23 +13,23 @@ import torch
 import torch.nn.functional as F
 
 import compare_cuda
-import cuda_bert
-import cuda_contest
-import cuda_peers
-import cuda_report
 import cuda_tables
-import cuda_worker
+import gpu.bert
+import gpu.contest
+import gpu.peers
+import gpu.report
+import gpu.worker
 import variants
 from checking.programs import Comparison
-from cuda_cases import Bert, Case, Decoder, Entrants, Linear, MaxSim, Norm, Variants
-from cuda_forms import Source
-from cuda_report import FLASH, HOPPER, JAGGED, Result
+from gpu.cases import Bert, Case, Decoder, Entrants, Linear, MaxSim, Norm, Variants
+from gpu.forms import Source
+from gpu.report import FLASH, HOPPER, JAGGED, Result
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:The PyTorch API of nested tensors", "ignore:This process .* is multi-threaded"
 )
 
-CARD = cuda_report.Card("NVIDIA card", "2.0", copy_bandwidth=1e9, product_rate=4)
+CARD = gpu.report.Card("NVIDIA card", "2.0", copy_bandwidth=1e9, product_rate=4)
 LENGTHS = [5, 9, 2, 33]
 PEERS = Entrants(ours=False, rounds=2)
 
@@ -119,7 +119,7 @@ class Kernels:
 @pytest.fixture
 def kernels(monkeypatch):
     kernels = Kernels()
-    for module in (cuda_peers, cuda_bert):
+    for module in (gpu.peers, gpu.bert):
         monkeypatch.setattr(module, "sdpa_kernel", contextlib.nullcontext)
     with torch.library._scoped_library("aten", "IMPL") as library:
         for name in vars(Kernels):
@@ -132,9 +132,9 @@ def kernels(monkeypatch):
 def worker(monkeypatch, kernels):
     generator = torch.Generator()
     monkeypatch.setattr(torch, "Generator", lambda device: generator)
-    monkeypatch.setattr(cuda_contest, "side_stream", lambda: None)
-    monkeypatch.setattr(cuda_contest, "gpu_seconds", lambda run, repeats: 1.0)
-    monkeypatch.setattr(cuda_contest, "queued_seconds", lambda run: 2.0)
+    monkeypatch.setattr(gpu.contest, "side_stream", lambda: None)
+    monkeypatch.setattr(gpu.contest, "gpu_seconds", lambda run, repeats: 1.0)
+    monkeypatch.setattr(gpu.contest, "queued_seconds", lambda run: 2.0)
     for name, fake in {
         "CUDAGraph": Graph,
         "graph": Graph.capture,
@@ -149,7 +149,7 @@ def worker(monkeypatch, kernels):
     # A forked child would wait for OpenMP threads that it does not have.
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    worker = cuda_worker.Worker()
+    worker = gpu.worker.Worker()
     yield worker
     worker.stop()
     torch.set_num_threads(threads)
@@ -182,13 +182,13 @@ TINY_VARIANTS = [
 @torch.no_grad()
 def test_every_form_computes_what_the_reference_does(case, dtype, ours, kernels):
     source = Source(torch.Generator().manual_seed(0), dtype, cache_bytes=0)
-    problem = cuda_contest.PROBLEMS[case.group](case.shape, source)
+    problem = gpu.contest.PROBLEMS[case.group](case.shape, source)
     if dtype == torch.float32:
         # On the CPU, PyTorch's epilogue has the exact GELU.
         problem.tolerance = 1e-3 if case.name == "tanh" and not ours else 1e-5
     checked = 0
     for name, forms in problem.contestants.items():
-        if (name in cuda_report.OURS) != ours or name.startswith((HOPPER, cuda_report.COMPILED)):
+        if (name in gpu.report.OURS) != ours or name.startswith((HOPPER, gpu.report.COMPILED)):
             continue
         # The CPU has no causal attention on nested tensors.
         if name == "torch.nested" and case.name == "causal":
@@ -196,9 +196,9 @@ def test_every_form_computes_what_the_reference_does(case, dtype, ours, kernels)
         for variant in forms(problem.input_sets[-1]):
             variant.run()
             output = variant.unpack(variant.run())
-            cuda_contest.check(output, problem)
+            gpu.contest.check(output, problem)
             with pytest.raises(RuntimeError, match="wrong output"):
-                cuda_contest.check(output * 1.1, problem)
+                gpu.contest.check(output * 1.1, problem)
             checked += 1
     assert checked > 0
 
@@ -209,20 +209,20 @@ def test_every_form_computes_what_the_reference_does(case, dtype, ours, kernels)
 def test_the_variants_compiled_peers_are_given_the_same_problem(case, monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda function, **options: function)
     source = Source(torch.Generator().manual_seed(0), torch.float32, cache_bytes=0)
-    problem = cuda_contest.PROBLEMS[case.group](case.shape, source)
+    problem = gpu.contest.PROBLEMS[case.group](case.shape, source)
     problem.tolerance = 1e-5
-    (name,) = (name for name in problem.contestants if name.startswith(cuda_report.COMPILED))
-    assert (name == cuda_report.FLEX) == (case.group == "variants" and case.name != "pointwise")
+    (name,) = (name for name in problem.contestants if name.startswith(gpu.report.COMPILED))
+    assert (name == gpu.report.FLEX) == (case.group == "variants" and case.name != "pointwise")
     forms = list(problem.contestants[name](problem.input_sets[-1]))
     assert forms
     for variant in forms:
-        cuda_contest.check(variant.unpack(variant.run()), problem)
+        gpu.contest.check(variant.unpack(variant.run()), problem)
 
 
 def test_only_the_deterministic_peer_is_slowed_by_determinism(kernels):
     source = Source(torch.Generator(), torch.float32, cache_bytes=0)
-    problem = cuda_contest.PROBLEMS["backward"](workload(), source)
-    for name in (cuda_report.DETERMINISTIC, FLASH):
+    problem = gpu.contest.PROBLEMS["backward"](workload(), source)
+    for name in (gpu.report.DETERMINISTIC, FLASH):
         (variant,) = problem.contestants[name](problem.input_sets[0])
         variant.run()
         assert not torch.are_deterministic_algorithms_enabled()
@@ -237,11 +237,11 @@ def test_failing_peers_are_reported_and_the_rest_goes_on(case, worker, kernels, 
     assert result.seconds["cuDNN"] == 2 * result.seconds[FLASH]
     assert "cuDNN (varlen)" in lasting
     assert not result.failures
-    table = cuda_report.format_tables(CARD, [result])
+    table = gpu.report.format_tables(CARD, [result])
     assert "cuDNN (varlen): timed eagerly as it cannot be captured: it synchronises" in table
     assert "cuDNN (varlen with log-sum-exp): wrong output" in table
     assert (f"{FLASH} (varlen, heads as rows): 333.333 ms" in table) == (case.name == "decode")
-    cuda_report.draw_chart(CARD, [result], tmp_path / "chart.svg")
+    gpu.report.draw_chart(CARD, [result], tmp_path / "chart.svg")
     assert case.name in (tmp_path / "chart.svg").read_text()
 
 
@@ -264,7 +264,7 @@ def fault():
 def test_a_form_that_spoils_the_worker_costs_only_itself(
     mishap, reason, lasts, worker, kernels, monkeypatch
 ):
-    monkeypatch.setattr(cuda_worker, "PATIENCE", 5 if lasts else 100)
+    monkeypatch.setattr(gpu.worker, "PATIENCE", 5 if lasts else 100)
     kernels.before_cudnn = lambda lse: mishap() if lse else 1
     lasting = {}
     result = compare_cuda.compare(worker, TINY[0], PEERS, lasting)
@@ -295,7 +295,7 @@ def measure_card(announce):
 
 def test_results_travel_from_the_comparison_to_the_tables(worker, monkeypatch, tmp_path, capsys):
     (tmp_path / "workloads.json").write_text(json.dumps([workload()]))
-    monkeypatch.setattr(cuda_contest, "measure_card", measure_card)
+    monkeypatch.setattr(gpu.contest, "measure_card", measure_card)
     flags = ["--workloads", str(tmp_path / "workloads.json"), "--groups", "attention"]
     program = Comparison("python", tmp_path, *flags, "--peers-only")
 
@@ -324,7 +324,7 @@ def test_results_travel_from_the_comparison_to_the_tables(worker, monkeypatch, t
         ("attention/decode", {}, "85.0% of 90.0%: missed"),
         ("norms/any", {}, "85.0% of 80.0%: met"),
         ("norms/rms_norm-8192-16-rows", {}, ""),
-        ("backward/any", {FLASH: 0.5, cuda_report.DETERMINISTIC: 1.1}, "1.10x of 1.00x: met"),
+        ("backward/any", {FLASH: 0.5, gpu.report.DETERMINISTIC: 1.1}, "1.10x of 1.00x: met"),
         (
             "bert/sentences",
             {"PyTorch, padded": 3, "torch.compile, padded": 1.9},
@@ -334,12 +334,12 @@ def test_results_travel_from_the_comparison_to_the_tables(worker, monkeypatch, t
 )
 def test_targets_are_judged(case, seconds, verdict):
     result = Result(*case.split("/"), 1, 0.85e9, {JAGGED: 1, **seconds})
-    row = cuda_report.format_group(CARD, [result]).splitlines()[-1]
+    row = gpu.report.format_group(CARD, [result]).splitlines()[-1]
     assert row.split("|")[-2].strip() == verdict
 
 
 def test_both_kernels_get_a_row():
     result = Result("attention", "prompts", 2, 0.5e9, {JAGGED: 1, HOPPER: None, FLASH: 1.5})
-    table = " ".join(cuda_report.format_group(CARD, [result]).split())
+    table = " ".join(gpu.report.format_group(CARD, [result]).split())
     assert "| portable | 1000.0000 | 0.0 | 50% | 50% | 1500.0000 | 1.50x |" in table
     assert "| Hopper | failed | - | - | - | 1500.0000 | - | not judged |" in table

@@ -10,26 +10,26 @@ from typing import Any
 
 import torch
 
-import cuda_attention
-import cuda_bert
-import cuda_decoder
-import cuda_layers
-import cuda_variants
-from cuda_cases import Case, Entrants
-from cuda_forms import Copied, Problem, Source
-from cuda_report import COMPILED, HOPPER, NO_CAPTURE, OURS, Card, Result, describe
-from cuda_worker import Announce
+import gpu.attention
+import gpu.bert
+import gpu.decoder
+import gpu.layers
+import gpu.variants
+from gpu.cases import Case, Entrants
+from gpu.forms import Copied, Problem, Source
+from gpu.report import COMPILED, HOPPER, NO_CAPTURE, OURS, Card, Result, describe
+from gpu.worker import Announce
 from peers import Variant
 
 PROBLEMS: dict[str, Callable[[Any, Source], Problem]] = {
-    "attention": cuda_attention.forward,
-    "backward": cuda_attention.backward,
-    "norms": cuda_layers.norm,
-    "linear": cuda_layers.linear,
-    "bert": cuda_bert.bert,
-    "decoder": cuda_decoder.decoder,
-    "variants": cuda_variants.attention,
-    "maxsim": cuda_variants.maxsim,
+    "attention": gpu.attention.forward,
+    "backward": gpu.attention.backward,
+    "norms": gpu.layers.norm,
+    "linear": gpu.layers.linear,
+    "bert": gpu.bert.bert,
+    "decoder": gpu.decoder.decoder,
+    "variants": gpu.variants.attention,
+    "maxsim": gpu.variants.maxsim,
 }
 TURN_SECONDS = 0.01
 PRODUCT_SIZE = 8192

@@ -66,12 +66,12 @@ def joined(
 
 
 def ours(function: str, **options: object) -> Forms:
-    """A function of cuda_jagged, which is imported late so that the peers need no module."""
+    """A function of gpu.ours, which is imported late so that the peers need no module."""
 
     def forms(inputs: object) -> Iterator[Variant]:
-        import cuda_jagged
+        import gpu.ours
 
-        yield getattr(cuda_jagged, function)(inputs, **options)
+        yield getattr(gpu.ours, function)(inputs, **options)
 
     return forms
 

@@ -6,9 +6,9 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from cuda_cases import Linear, Norm
-from cuda_forms import Forms, Problem, Source, joined, ours
-from cuda_report import COMPILED, JAGGED
+from gpu.cases import Linear, Norm
+from gpu.forms import Forms, Problem, Source, joined, ours
+from gpu.report import COMPILED, JAGGED
 from peers import Variant
 
 EPS = 1e-5

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch.utils.dlpack import from_dlpack
 
-import cuda_bert
-import cuda_decoder
+import gpu.bert
+import gpu.decoder
 import jagged
 import variants_jagged
-from cuda_cases import Norm
-from cuda_forms import joined
-from cuda_peers import offsets
+from gpu.cases import Norm
+from gpu.forms import joined
+from gpu.peers import offsets
 from jagged import JaggedTensor, Ragged, Tensor
 from peers import Batch, Variant
 from variants import Attention, Retrieval
@@ -120,7 +120,7 @@ def linear(inputs: list[torch.Tensor], activation: str) -> Variant:
     return form("eager", context, lambda: [jagged.linear(x, weight, bias, activation=activation)])
 
 
-def bert(model: cuda_bert.Inputs, eps: float, kernels: str = "tuned") -> Variant:
+def bert(model: gpu.bert.Inputs, eps: float, kernels: str = "tuned") -> Variant:
     heads = model.shape.heads
     with context_for(model.ids, kernels) as context:
         batch = JaggedTensor(model.ids, Ragged.from_lengths(model.shape.lengths))
@@ -145,7 +145,7 @@ def bert(model: cuda_bert.Inputs, eps: float, kernels: str = "tuned") -> Variant
     return form("compiled", context, lambda: encode(batch))
 
 
-def in_shuffled_pages(model: cuda_decoder.Inputs) -> jagged.PagedKV:
+def in_shuffled_pages(model: gpu.decoder.Inputs) -> jagged.PagedKV:
     """As in a server that has run for long. The new tokens' slots are NaN until the step."""
     lengths, device = model.shape.lengths, model.ids.device
     counts = [-(-length // PAGE_SIZE) for length in lengths]
@@ -163,7 +163,7 @@ def in_shuffled_pages(model: cuda_decoder.Inputs) -> jagged.PagedKV:
     return jagged.PagedKV(pool(model.keys), pool(model.values), rows, Ragged.from_lengths(lengths))
 
 
-def decode_step(model: cuda_decoder.Inputs, eps: float) -> Variant:
+def decode_step(model: gpu.decoder.Inputs, eps: float) -> Variant:
     heads, kv_heads, lengths = model.shape.heads, model.shape.kv_heads, model.shape.lengths
     with context_for(model.ids) as context:
         ones = Ragged.from_lengths([1] * len(lengths))

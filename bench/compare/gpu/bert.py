@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 
-from cuda_cases import Bert
-from cuda_forms import Copied, Forms, Problem, Source, attend_plainly, ours, sample
-from cuda_peers import VARLEN, offsets
-from cuda_report import COMPILED, HOPPER, JAGGED, PADDED
+from gpu.cases import Bert
+from gpu.forms import Copied, Forms, Problem, Source, attend_plainly, ours, sample
+from gpu.peers import VARLEN, offsets
+from gpu.report import COMPILED, HOPPER, JAGGED, PADDED
 from peers import Variant
 
 EPS = 1e-12

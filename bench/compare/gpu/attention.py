@@ -6,9 +6,9 @@ from itertools import accumulate
 
 import torch
 
-from cuda_forms import Forms, Problem, Source, attend_plainly, ours, sample
-from cuda_peers import PEER_FORMS, cudnn_backward, flash_backward
-from cuda_report import DETERMINISTIC, FLASH, GPU_LENGTHS, HOPPER, JAGGED
+from gpu.forms import Forms, Problem, Source, attend_plainly, ours, sample
+from gpu.peers import PEER_FORMS, cudnn_backward, flash_backward
+from gpu.report import DETERMINISTIC, FLASH, GPU_LENGTHS, HOPPER, JAGGED
 from peers import Batch, Variant, random_batch
 from workloads import Workload
 

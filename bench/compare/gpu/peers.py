@@ -14,7 +14,7 @@ import torch.nn.functional as F
 import torch.utils.deterministic
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from cuda_forms import Forms, joined
+from gpu.forms import Forms, joined
 from peers import Batch, Variant
 
 # The offsets of queries and of keys, and the longest of each.

@@ -6,9 +6,9 @@ from functools import partial
 import maxsim_peers
 import variants
 import variants_peers
-from cuda_cases import MaxSim, Variants
-from cuda_forms import Forms, Problem, Source, ours, sample
-from cuda_report import COMPILED, FLEX, JAGGED, PADDED
+from gpu.cases import MaxSim, Variants
+from gpu.forms import Forms, Problem, Source, ours, sample
+from gpu.report import COMPILED, FLEX, JAGGED, PADDED
 from peers import Variant, groupings
 
 

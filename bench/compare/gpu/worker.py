@@ -6,7 +6,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from cuda_report import COMPILED, HUNG, describe
+from gpu.report import COMPILED, HUNG, describe
 
 # Seconds that one form may be silent for.
 PATIENCE = 25.0

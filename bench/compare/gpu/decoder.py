@@ -8,10 +8,10 @@ from itertools import accumulate
 import torch
 import torch.nn.functional as F
 
-from cuda_cases import Decoder
-from cuda_forms import Forms, Problem, Source, attend_plainly, ours, sample
-from cuda_peers import VARLEN, offsets
-from cuda_report import COMPILED, JAGGED
+from gpu.cases import Decoder
+from gpu.forms import Forms, Problem, Source, attend_plainly, ours, sample
+from gpu.peers import VARLEN, offsets
+from gpu.report import COMPILED, JAGGED
 from peers import Variant
 
 EPS = 1e-5
