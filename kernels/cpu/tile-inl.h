@@ -68,7 +68,7 @@ struct Tile {
   // Calls beside() at each step.
   template <class T, class Beside>
   HWY_INLINE Tile(const float* a, int64_t a_row, int64_t a_step, Rows<const T> b, int64_t depth,
-                  const Beside& beside) {
+                  Beside beside) {
     for_each([&](int, int, Vec& sum) JAGGED_INLINE { sum = splat(0); });
 #pragma GCC unroll 2
     for (int64_t k = 0; k < depth; ++k) {

@@ -132,6 +132,26 @@ TEST_P(TunedBackward, MatchesTheReferenceAtEveryHeadSizeAndPastABlockOfRows) {
   expect_reference_gradients(BackwardProblem::of({x, x, x, {.window = {200, 10}}}, random));
 }
 
+// Short ungrouped heads are read and written in place, unless a mask leaves a row or a key unused.
+TEST_P(TunedBackward, ShortSequencesHaveTheSameBitsInPlaceAndCopied) {
+  Random random(2);
+  const Ints queries = {1, 7, 0, 9, 33, 96, 3, 97, 20};
+  const Ints keys = {1, 7, 4, 0, 20, 64, 65, 64, 41};
+  for (const auto& [size, options] : {std::pair<int64_t, AttentionOptions>{32, {}},
+                                      {32, {.causal = true}},
+                                      {32, {.window = {2, 1}}},
+                                      {6, {}}}) {
+    const int64_t head_size = size;
+    const auto heads = [&](const Ints& lengths) { return random.normal(lengths, {3, head_size}); };
+    const BackwardProblem problem =
+        BackwardProblem::of({heads(queries), heads(keys), heads(keys), options}, random);
+    expect_reference_gradients(problem.with(before_guard_page));
+    const Items copied =
+        problem.with([&](const JaggedTensor& x) { return random.scatter(x); }).run();
+    EXPECT_TRUE(are_close(problem.run(), copied, 0));
+  }
+}
+
 TEST_P(TunedBackward, BitsDependOnNeitherBatchNorThreadsNorLayout) {
   for (uint32_t seed = 1000; seed < 1024 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);

@@ -55,6 +55,22 @@ TEST_P(TunedAttention, MatchesTheReferenceOnModelShapesAndAtTheLimits) {
   expect_matches_reference({x, x, x});
 }
 
+// As in speculative decoding. The heads go together, in as many groups as the workspace needs.
+TEST_P(TunedAttention, FewQueriesOnLongKeysMatchTheReferenceAtAnyThreadCount) {
+  Random random(2);
+  for (const Ints& shape : {Ints{32, 8, 128}, {21, 21, 40}, {10, 5, 256}}) {
+    SCOPED_TRACE(testing::PrintToString(shape));
+    const Ints keys = {300, 49, 135};
+    const Problem problem{random.normal({5, 13, 12}, {shape[0], shape[2]}),
+                          before_guard_page(random.normal(keys, {shape[1], shape[2]})),
+                          before_guard_page(random.normal(keys, {shape[1], shape[2]})),
+                          {.causal = true}};
+    expect_matches_reference(problem);
+    EXPECT_TRUE(same_bits(with_context({.threads = 1}, [&] { return problem.run().output; }),
+                          with_context({.threads = 7}, [&] { return problem.run().output; })));
+  }
+}
+
 TEST_P(TunedAttention, BitsDependOnNeitherBatchNorThreadsNorLayout) {
   for (uint32_t seed = 1000; seed < 1100 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);

@@ -65,6 +65,12 @@ class Lookahead {
     offset_ = offset;
   }
 
+  // As in ReadAhead, but all is done before the tile begins.
+  [[gnu::always_inline]] auto during(int64_t /*depth*/) {
+    step();
+    return [] {};
+  }
+
  private:
   static constexpr int64_t kPiece = 4 * kCacheLine;
 

@@ -13,8 +13,10 @@ constexpr double kLeastTaskCost = 1e6;
 constexpr double kMostTaskCost = 4e9;
 // The last tasks decide how long threads wait for each other, so each gets many.
 constexpr double kTasksPerThread = 24;
-// The narrow kernel reads fastest with all heads together, so its sequences are cut less.
-constexpr double kNarrowTasksPerThread = 3;
+// A run of cheap segments takes one of this many parts of a thread's remaining work.
+constexpr double kRunsPerThread = 3;
+// A few rows are bound by reading, which is fastest with all heads together, so they are cut less.
+constexpr double kFewRowsTasksPerThread = 3;
 // Fetching a key or a query costs as much as multiplying it with this many of the other.
 constexpr double kFetchCost = 12;
 
@@ -114,20 +116,26 @@ AttentionPlan::AttentionPlan(const AttentionArgs& args, const Segments& segments
                              int threads, std::pmr::memory_resource* memory)
     : tasks(memory), splits(memory), partial_offsets(1, 0, memory) {
   double target = kMostTaskCost;
-  double narrow_target = kMostTaskCost;
+  double few_rows_target = kMostTaskCost;
+  double total = 0;
   if (threads > 1) {
-    double total = 0;
     for (int64_t i = wave.begin; i < wave.end; ++i)
       total += SegmentSize(args, segments[i]).whole_cost();
     target = std::clamp(total / (threads * kTasksPerThread), kLeastTaskCost, kMostTaskCost);
-    narrow_target =
-        std::clamp(total / (threads * kNarrowTasksPerThread), kLeastTaskCost, kMostTaskCost);
+    few_rows_target =
+        std::clamp(total / (threads * kFewRowsTasksPerThread), kLeastTaskCost, kMostTaskCost);
   }
 
-  // Cheap segments share a task with their neighbours in memory.
+  // Cheap segments share a task with their neighbours in memory. Nothing prefetches a task's first,
+  // so tasks start long, and shrink as the work runs out.
+  double left = total;
+  const auto run_target = [&] {
+    return std::clamp(left / (threads * kRunsPerThread), target, kMostTaskCost);
+  };
   AttentionTask run{.segments = {wave.begin, wave.begin}, .kv_heads = {0, args.kv_heads()}};
   const auto end_run = [&](int64_t next) {
     if (run.cost > 0) tasks.push_back(run);
+    left -= run.cost;
     run.segments = {next, next};
     run.cost = 0;
   };
@@ -136,14 +144,15 @@ AttentionPlan::AttentionPlan(const AttentionArgs& args, const Segments& segments
     const double cost = size.whole_cost();
     if (size.is_split() || cost > target) {
       end_run(i + 1);
+      left -= cost;
       const AttentionTask whole{.segments = {i, i + 1}, .kv_heads = {}};
-      const bool is_narrow = kernel_for(size.rows, size.segment.key_count) == Kernel::narrow;
+      const bool has_few_rows = size.rows <= kFewRows;
       (size.is_split() ? add_chunks : add_pieces)(*this, size, whole,
-                                                  is_narrow ? narrow_target : target);
+                                                  has_few_rows ? few_rows_target : target);
     } else {
       run.segments.end = i + 1;
       run.cost += cost;
-      if (run.cost >= target) end_run(i + 1);
+      if (run.cost >= run_target()) end_run(i + 1);
     }
   }
   end_run(wave.end);

@@ -23,6 +23,9 @@ inline constexpr int64_t kShortLength = 48;
 static_assert(kShortLength <= kRowQuantum,
               "only the wide kernel takes a part of a sequence's rows");
 
+// Up to this many rows, the wide kernel takes the heads together.
+inline constexpr int64_t kFewRows = kRowQuantum;
+
 enum class Kernel : uint8_t { narrow, short_sequence, wide };
 
 constexpr Kernel kernel_for(int64_t rows, int64_t keys) {

@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/attention/lookahead.h"
+#include "kernels/cpu/attention/read_ahead.h"
 #include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -34,16 +35,17 @@ struct Product {
   }
 };
 
-template <int kVectors, Terms kTerms>
+// `Ahead` is a Lookahead or a ReadAhead.
+template <int kVectors, Terms kTerms, class Ahead>
 HWY_INLINE void score_vectors(Product size, Rows<const float> queries, Rows<const float> keys,
-                              Rows<float> scores, Lookahead& lookahead) {
+                              Rows<float> scores, Ahead& ahead) {
   constexpr int kMostKeys = std::min(kAccumulators / kVectors, 8);
   in_steps<kMostKeys>(size.keys, [&](int64_t key, auto count) JAGGED_INLINE {
     for (int64_t head = 0; head < size.heads; ++head) {
-      lookahead.step();
       const Rows<const float> columns{queries.of_head(head).data, kTileRows};
       Tile<decltype(count)::value, kVectors, kTerms> tile(keys.of_head(head)[key], keys.pitch, 1,
-                                                          columns, size.features);
+                                                          columns, size.features,
+                                                          ahead.during(size.features));
       if constexpr (kTerms == Terms::pairs) {
         tile.for_each([&](int, int, Vec& sum)
                           JAGGED_INLINE { sum = hn::Mul(sum, splat(size.scale)); });
@@ -57,10 +59,9 @@ HWY_INLINE void score_vectors(Product size, Rows<const float> queries, Rows<cons
 // scores[key][row] = keys[key] . query row, for one tile of queries stored as [feature][row]. With
 // rows across the lanes, neither this nor the softmax needs a horizontal sum. Scores that the mask
 // will hide may be left unset.
-template <Terms kTerms = Terms::floats>
+template <Terms kTerms = Terms::floats, class Ahead>
 HWY_NOINLINE void score_across_lanes(Product size, Rows<const float> queries,
-                                     Rows<const float> keys, Rows<float> scores,
-                                     Lookahead& lookahead) {
+                                     Rows<const float> keys, Rows<float> scores, Ahead& ahead) {
   // Fewer keys than this do not fill a narrower tile.
   constexpr int64_t kLeastStep = 6;
   const int64_t last = size.keys_of_row(size.rows - 1);
@@ -70,7 +71,7 @@ HWY_NOINLINE void score_across_lanes(Product size, Rows<const float> queries,
     const Product step{size.heads, size.rows - row, end - key, size.features, {}, size.scale};
     with_constant<kTileVectors>(whole_vectors(step.rows) / kLanes, [&](auto vectors) JAGGED_INLINE {
       score_vectors<decltype(vectors)::value, kTerms>(step, queries.from(0, row), keys.from(key),
-                                                      scores.from(key, row), lookahead);
+                                                      scores.from(key, row), ahead);
     });
     key = end;
   }
@@ -81,18 +82,17 @@ inline constexpr int kValueTileVectors = kAccumulators / kValueTileRows;
 
 // Calls sink(head, first row, first feature, tile) with the sums over keys of weights[key][row] *
 // values[key]. Features lie across the lanes, in whole vectors.
-template <class Sink>
+template <class Ahead, class Sink>
 HWY_INLINE void weigh_values(Product size, Rows<const float> weights, Rows<const float> values,
-                             Lookahead& lookahead, const Sink& sink) {
+                             Ahead& ahead, const Sink& sink) {
   for (int64_t i = 0; i < size.features; i += kValueTileVectors * kLanes) {
     with_constant<kValueTileVectors>((size.features - i) / kLanes, [&](auto vectors) JAGGED_INLINE {
       in_steps<kValueTileRows>(size.rows, [&](int64_t row, auto count) JAGGED_INLINE {
         const int64_t keys = size.keys_of_row(row + count - 1);
         for (int64_t head = 0; head < size.heads; ++head) {
-          lookahead.step();
           Tile<decltype(count)::value, decltype(vectors)::value> tile(
               weights.of_head(head)[0] + row, 1, weights.pitch, values.of_head(head).from(0, i),
-              keys);
+              keys, ahead.during(keys));
           sink(head, row, i, tile);
         }
       });
@@ -113,15 +113,15 @@ HWY_INLINE void add_rescaled(Tile& tile, const float* rescale, Rows<float> sums)
 }
 
 // The same for one head's weighted values.
-HWY_NOINLINE inline void add_weighted_values(Product size, Rows<const float> weights,
-                                             Rows<const float> values, const float* rescale,
-                                             Rows<float> sums, Lookahead& lookahead) {
+template <class Ahead>
+HWY_NOINLINE void add_weighted_values(Product size, Rows<const float> weights,
+                                      Rows<const float> values, const float* rescale,
+                                      Rows<float> sums, Ahead& ahead) {
   size.heads = 1;
-  weigh_values(size, weights, values, lookahead,
-               [&](int64_t, int64_t row, int64_t i, auto& tile) JAGGED_INLINE {
-                 add_rescaled(tile, rescale == nullptr ? nullptr : rescale + row,
-                              sums.from(row, i));
-               });
+  weigh_values(
+      size, weights, values, ahead, [&](int64_t, int64_t row, int64_t i, auto& tile) JAGGED_INLINE {
+        add_rescaled(tile, rescale == nullptr ? nullptr : rescale + row, sums.from(row, i));
+      });
 }
 
 // About how many tiles the products take, which is how often they step the lookahead.
@@ -132,6 +132,12 @@ inline int64_t lane_tiles(Product size) {
 inline int64_t value_tiles(Product size) {
   return size.heads * ((size.rows + kValueTileRows - 1) / kValueTileRows) *
          ((size.features + kValueTileVectors * kLanes - 1) / (kValueTileVectors * kLanes));
+}
+
+// About how many steps the inner loops of both products take.
+inline int64_t inner_steps(Product scores, int64_t value_size) {
+  return lane_tiles(scores) * scores.features +
+         value_tiles({scores.heads, scores.rows, 0, value_size}) * scores.keys;
 }
 
 }  // namespace jagged::kernels::cpu::HWY_NAMESPACE

@@ -100,6 +100,7 @@ class SequenceKernel {
   Variant variant_;
   Softmax softmax_;
   Lookahead lookahead_;
+  ReadAhead read_ahead_;
 };
 
 // Calls body(piece) on the pieces of `span` between `origin` plus multiples of `size`.

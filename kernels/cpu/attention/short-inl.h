@@ -21,19 +21,12 @@ class ShortKernel : SequenceKernel {
 
   // `next` is the sequence that this worker takes next, if it is known.
   void run(Span kv_heads, const Operands* next) {
-    const int64_t step = heads_together(x_);
+    if (next != nullptr) look_at(*next);
+    const int64_t step = heads_together();
     for (int64_t first = kv_heads.begin; first < kv_heads.end; first += step) {
       const Span heads = kv_heads.within({first, first + step});
       if (in_flight().count() != heads.size() * pitch())
         variant_.list_rows(heads.size(), {0, x_.rows}, pitch());
-      lookahead_.clear();
-      if (heads.end < kv_heads.end) {
-        look_at(x_, kv_heads.within({heads.end, heads.end + step}));
-      } else if (next != nullptr) {
-        look_at(*next, kv_heads.within({0, heads_together(*next)}));
-      }
-      lookahead_.spread_over(lane_tiles({heads.size(), x_.rows, x_.keys.size(), 0}) +
-                             value_tiles({heads.size(), x_.rows, 0, x_.value.size()}));
       attend(heads);
     }
   }
@@ -42,20 +35,25 @@ class ShortKernel : SequenceKernel {
   // Rows in flight for each head.
   int64_t pitch() const { return whole_vectors(x_.rows); }
 
-  int64_t heads_together(const Operands& x) const {
-    // With more, these heads and the next crowd each other out of the L1 cache.
-    constexpr int64_t kFeatures = 128;
-    const int64_t fitting = std::min(
-        {work_.rows / std::max(whole_vectors(x.rows), kTileRows), kWideKeyBlock / x.keys.size()});
-    return std::clamp<int64_t>((kFeatures + x.key.size() - 1) / x.key.size(), 1, fitting);
+  int64_t heads_together() const {
+    // With more, these heads crowd each other out of the L1 cache.
+    constexpr int64_t kFeatures = 256;
+    const int64_t fitting =
+        std::min(work_.rows / std::max(pitch(), kTileRows), kWideKeyBlock / x_.keys.size());
+    return std::clamp<int64_t>((kFeatures + x_.key.size() - 1) / x_.key.size(), 1, fitting);
   }
 
-  void look_at(const Operands& x, Span heads) {
-    const Span tokens{0, x.queries};
-    lookahead_.add(x.query, tokens, query_heads(heads));
-    lookahead_.add(x.key, x.keys, heads);
-    lookahead_.add(x.value, x.keys, heads);
-    lookahead_.add(x.output.values, tokens, query_heads(heads));
+  void look_at(const Operands& next) {
+    const Span tokens{0, next.queries};
+    read_ahead_.add(next.query, tokens, args_.heads());
+    read_ahead_.add(next.key, next.keys, args_.kv_heads());
+    read_ahead_.add(next.value, next.keys, args_.kv_heads());
+    read_ahead_.add(next.output.values, tokens, args_.heads());
+    // A causal mask leaves the tiles about two thirds of the keys.
+    const bool has_stairs = args_.variant.visibility.right < x_.queries;
+    const int64_t keys = has_stairs ? (2 * x_.keys.size() + 2) / 3 : x_.keys.size();
+    read_ahead_.spread_over(
+        inner_steps({args_.kv_heads(), x_.rows, keys, x_.key.size()}, x_.value.size()));
   }
 
   void attend(Span heads) {
@@ -70,7 +68,7 @@ class ShortKernel : SequenceKernel {
       score_across_lanes(
           {count, tile.size(), seen.size(), x_.key.size(), mask().stairs(tile, seen)},
           {work_.queries, kTileRows, transposed_size()}, keys, scores.from(0, tile.begin),
-          lookahead_);
+          read_ahead_);
     });
     softmax_.update({0, in_flight().count()}, seen, scores, lookahead_);
 
@@ -85,7 +83,7 @@ class ShortKernel : SequenceKernel {
     }
     for (int64_t head = 0; head < count; ++head) {
       add_weighted_values(weighing, scores.of_head(head), values.of_head(head), nullptr,
-                          sums().from(head * pitch()), lookahead_);
+                          sums().from(head * pitch()), read_ahead_);
     }
     softmax_.finish(x_.output);
   }
@@ -100,7 +98,7 @@ class ShortKernel : SequenceKernel {
       rows[row] = output.at<T>(in_flight().token(row), in_flight().head(row));
     const int64_t head_stride = x_.group * output.head_stride;
     const int64_t rows_per_head = pitch();
-    weigh_values(size, weights, values, lookahead_,
+    weigh_values(size, weights, values, read_ahead_,
                  [&](int64_t head, int64_t row, int64_t i, auto& tile) JAGGED_INLINE {
                    const float* factors = normalizers + head * rows_per_head + row;
                    tile.for_each([&](int m, int, Vec& sum)

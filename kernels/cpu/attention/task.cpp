@@ -49,7 +49,7 @@ void run_task(const AttentionArgs& args, const Segments& segments, const Attenti
         WideKernel(args, workspace, x).run(task.kv_heads, task.rows.within({0, x.rows}));
         break;
       case Kernel::short_sequence: {
-        const bool continues = i + 1 < task.segments.end && kernel(i + 1) == Kernel::short_sequence;
+        const bool continues = i + 1 < task.segments.end;
         const Operands next = operands(i + (continues ? 1 : 0));
         ShortKernel(args, workspace, x).run(task.kv_heads, continues ? &next : nullptr);
       }

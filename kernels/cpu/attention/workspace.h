@@ -9,7 +9,7 @@
 
 namespace jagged::kernels::cpu {
 
-// Keys go through the softmax in blocks, at multiples of these positions or of half the second.
+// The most keys that go through the softmax at once. Each kernel's block_size() may take fewer.
 inline constexpr int64_t kWideKeyBlock = kMostBlockKeys;
 inline constexpr int64_t kNarrowKeyBlock = 16;
 

@@ -15,14 +15,34 @@
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
 
+void read_next_sequence(const AttentionBackwardArgs& args, const BackwardTask& task,
+                        const BackwardOperands& x, ReadAhead& queue) {
+  const int64_t heads = args.forward.kv_heads();
+  queue.clear();
+  if (x.sequence + 1 == task.sequences.end || task.kv_heads.size() < heads) return;
+  BackwardOperands(args, task, x.sequence + 1).read_ahead(heads, queue);
+  const int64_t rows = x.rows.size();
+  const int64_t keys = x.keys.size();
+  const int64_t features = x.key.size + x.value.size;
+  queue.spread_over(heads *
+                    (product_tiles(keys, rows) * features + product_tiles(keys, features) * rows +
+                     product_tiles(rows, x.key.size) * keys));
+}
+
 void run_backward_task(const AttentionBackwardArgs& args, const BackwardTask& task,
                        const BackwardWorkspace& workspace, RelativeTables& tables) {
   // A longer head's arithmetic dwarfs its waits for memory, and it would not stay in the cache.
   constexpr int64_t kMostPrefetched = 512;
-  Lookahead lookahead;
+  Prefetchers prefetchers;
+  Lookahead& lookahead = prefetchers.next_head;
   for (int64_t sequence = task.sequences.begin; sequence < task.sequences.end; ++sequence) {
     const BackwardOperands x(args, task, sequence);
-    HeadBackward backward(args, task, workspace, x, tables, lookahead);
+    HeadBackward backward(args, task, workspace, x, tables, prefetchers);
+    if (x.is_short()) {
+      read_next_sequence(args, task, x, prefetchers.next_sequence);
+      for (int64_t head = task.kv_heads.begin; head < task.kv_heads.end; ++head) backward.run(head);
+      continue;
+    }
     const auto look_at = [&](const BackwardOperands& next, int64_t head) {
       if (next.queries * next.group + next.keys.size() <= kMostPrefetched)
         next.look_ahead(head, lookahead);

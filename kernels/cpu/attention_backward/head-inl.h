@@ -36,21 +36,23 @@ class HeadBackward {
  public:
   HeadBackward(const AttentionBackwardArgs& args, const BackwardTask& task,
                const BackwardWorkspace& work, const BackwardOperands& operands,
-               RelativeTables& tables, Lookahead& lookahead)
+               RelativeTables& tables, Prefetchers& prefetchers)
       : args_(args),
         task_(task),
         work_(work),
         x_(operands),
         tables_(tables),
-        lookahead_(lookahead),
-        variant_(args.forward, work.variant, operands.sequence) {}
+        prefetchers_(prefetchers),
+        variant_(args.forward, work.variant, operands.sequence),
+        writes_directly_(can_write_directly()) {}
 
   // If keys are shared, their sums go on from one sequence of the task to the next.
   void run(int64_t kv_head) {
     kv_head_ = kv_head;
     variant_.move_to(kv_head);
     const bool shares = args_.forward.shares_keys();
-    if (task_.of_keys && (!shares || x_.sequence == task_.sequences.begin)) {
+    const bool sums_keys = task_.of_keys && !writes_directly_;
+    if (sums_keys && (!shares || x_.sequence == task_.sequences.begin)) {
       std::fill_n(work_.key_sums, x_.keys.size() * work_.key_pitch, 0.0F);
       std::fill_n(work_.value_sums, x_.keys.size() * work_.value_pitch, 0.0F);
     }
@@ -67,7 +69,7 @@ class HeadBackward {
       if (task_.of_queries) finish_rows();
     });
     if (sums_diagonals) tables_.add(x_.sequence, kv_head, work_.diagonals);
-    if (task_.of_keys && (!shares || x_.sequence + 1 == task_.sequences.end)) {
+    if (sums_keys && (!shares || x_.sequence + 1 == task_.sequences.end)) {
       write_rows(like_keys(work_.key_sums), scale(), key_rows(x_.keys), x_.of_key);
       write_rows(like_values(work_.value_sums), 1, key_rows(x_.keys), x_.of_value);
     }
@@ -87,9 +89,42 @@ class HeadBackward {
   HeadRows query_rows() const { return {kv_head_, x_.group, listed_}; }
   HeadRows key_rows(Span keys) const { return {kv_head_, 1, keys}; }
 
+  // One block must set every element of the gradients, as floats that lie at one stride.
+  bool can_write_directly() {
+    const int64_t rows = x_.rows.size();
+    if (!x_.is_short() || rows == 0 || x_.keys.empty() || x_.group > 1 ||
+        args_.forward.shares_keys() || variant_.mask().has_ranges() || !is_plain_float(x_.of_key) ||
+        !is_plain_float(x_.of_value) || !is_plain_float(x_.of_query)) {
+      return false;
+    }
+    list_rows(x_.rows);
+    const auto seen_by = [&](Span some) { return variant_.mask().visible(some, x_.keys).size(); };
+    return seen_by({0, rows}) == x_.keys.size() && seen_by({0, 1}) > 0 &&
+           seen_by({rows - 1, rows}) > 0;
+  }
+
+  static Rows<float> in_place(const SequenceHeads& x, const HeadRows& rows) {
+    return {x.at<float>(rows.rows.begin, rows.kv_head), x.token_stride};
+  }
+
+  // A short head is read too few times to be worth a copy.
+  Rows<const float> fetch(const SequenceHeads& x, const HeadRows& rows, Rows<float> buffer) const {
+    const bool can_transpose = is_plain_float(x) && x.size % kColumnsAtOnce<float> == 0;
+    if (x_.is_short() && rows.group == 1 && can_transpose) return in_place(x, rows);
+    read_rows(x, rows, buffer);
+    return buffer;
+  }
+
+  void multiply_into(const Destination& to, const LeftMatrix& left, Rows<const float> right,
+                     int64_t columns) {
+    x_.is_short() ? multiply(left, right, columns, to, prefetchers_.next_sequence)
+                  : multiply(left, right, columns, to, prefetchers_.next_head);
+  }
+
   // The transposed features of the rows in flight from `row`, to the end of its block.
-  static Rows<float> columns(float* blocks, int64_t features, int64_t row) {
-    return {blocks + row / kBackwardRowBlock * features * kPitch + row % kBackwardRowBlock, kPitch};
+  static Rows<float> columns(Rows<float> blocks, int64_t row) {
+    const int64_t block_floats = blocks.pitch * kPitch;
+    return {blocks.data + row / kBackwardRowBlock * block_floats + row % kBackwardRowBlock, kPitch};
   }
 
   // The whole blocks of the sequence's rows whose windows hold any of `keys`.
@@ -109,8 +144,8 @@ class HeadBackward {
       check_for_interrupt();
       staged_ = mask.visible(all, block);
       if (staged_.empty()) return;
-      read_rows(x_.key, key_rows(staged_), like_keys(work_.keys));
-      read_rows(x_.value, key_rows(staged_), like_values(work_.values));
+      keys_ = fetch(x_.key, key_rows(staged_), like_keys(work_.keys));
+      values_ = fetch(x_.value, key_rows(staged_), like_values(work_.values));
       for_each_block(all, kBackwardRowBlock, [&](Span rows) HWY_ATTR {
         // The others may hold NaN.
         const Span keys = mask.visible(rows, block);
@@ -133,26 +168,25 @@ class HeadBackward {
   }
 
   HWY_NOINLINE void start_rows() {
-    read_rows(x_.query, query_rows(), like_keys(work_.queries));
-    read_rows(x_.cotangent.values, query_rows(), like_values(work_.cotangents));
-    transpose_blocks(like_keys(work_.queries), x_.query.size, variant_.query_scale(),
-                     work_.query_columns);
+    queries_ = fetch(x_.query, query_rows(), like_keys(work_.queries));
+    cotangents_ = fetch(x_.cotangent.values, query_rows(), like_values(work_.cotangents));
+    transpose_blocks(queries_, x_.query.size, variant_.query_scale(),
+                     like_keys(work_.query_columns));
     if (variant_.has_softmax() && start_softmax()) renormalise();
-    transpose_blocks(like_values(work_.cotangents), x_.value.size, 1, work_.cotangent_columns);
-    std::fill_n(work_.query_sums, listed_.size() * work_.key_pitch, 0.0F);
+    transpose_blocks(cotangents_, x_.value.size, 1, like_values(work_.cotangent_columns));
+    if (!writes_directly_) std::fill_n(work_.query_sums, listed_.size() * work_.key_pitch, 0.0F);
     std::fill_n(work_.slope_terms, whole_vectors(listed_.size()), 0.0F);
   }
 
-  void transpose_blocks(Rows<const float> from, int64_t size, float factor, float* to) const {
+  void transpose_blocks(Rows<const float> from, int64_t size, float factor, Rows<float> to) const {
     for_each_block({0, listed_.size()}, kBackwardRowBlock, [&](Span block) HWY_ATTR {
-      transpose(from.from(block.begin), block.size(), size, factor,
-                columns(to, from.pitch, block.begin));
+      transpose(from.from(block.begin), block.size(), size, factor, columns(to, block.begin));
     });
   }
 
   // Gives whether any row has a coarse log-sum-exp.
   bool start_softmax() const {
-    const Rows<float> cotangents = like_values(work_.cotangents);
+    const Rows<const float> cotangents = cotangents_;
     const SequenceHeads output = x_.output.values;
     visit_float_dtype(output.dtype, [&]<class T>(T) JAGGED_INLINE {
       query_rows().for_each([&](int64_t row, int64_t token, int64_t head) JAGGED_INLINE {
@@ -183,6 +217,9 @@ class HeadBackward {
 
   // From the very logits that add_block will compute, over all keys and not only the task's.
   HWY_NOINLINE void renormalise() {
+    // They are about to change, so they may not stay in place.
+    read_rows(x_.cotangent.values, query_rows(), like_values(work_.cotangents));
+    cotangents_ = like_values(work_.cotangents);
     std::vector<RunningSoftmax> softmaxes(listed_.size());
     for_each_pair({0, x_.key_count}, [&](Span rows, Span keys) HWY_ATTR {
       make_logits(rows, keys);
@@ -204,7 +241,8 @@ class HeadBackward {
   }
 
   void finish_rows() const {
-    write_rows(like_keys(work_.query_sums), scale(), query_rows(), x_.of_query);
+    if (!writes_directly_)
+      write_rows(like_keys(work_.query_sums), scale(), query_rows(), x_.of_query);
     if (x_.sink_terms.data == nullptr && x_.slope_terms.data == nullptr) return;
     query_rows().for_each([&](int64_t row, int64_t token, int64_t head) {
       if (x_.sink_terms.data != nullptr) {
@@ -217,22 +255,21 @@ class HeadBackward {
   }
 
   // Sets `to`, as [key][row], to the products of staged keys or values with transposed rows.
-  void multiply_by_rows(Rows<const float> staged, int64_t size, Span keys, float* blocks, Span rows,
-                        float* to) {
-    multiply({staged[keys.begin - staged_.begin], keys.size(), size, staged.pitch},
-             columns(blocks, staged.pitch, rows.begin), rows.size(), Update::set, {to, kPitch},
-             lookahead_);
+  void multiply_by_rows(Rows<const float> staged, int64_t size, Span keys, Rows<float> blocks,
+                        Span rows, float* to) {
+    multiply_into({{to, kPitch}},
+                  {staged[keys.begin - staged_.begin], keys.size(), size, staged.pitch},
+                  columns(blocks, rows.begin), rows.size());
   }
 
   void make_logits(Span rows, Span keys) {
-    multiply_by_rows(like_keys(work_.keys), x_.key.size, keys, work_.query_columns, rows,
-                     work_.weights);
+    multiply_by_rows(keys_, x_.key.size, keys, like_keys(work_.query_columns), rows, work_.weights);
     variant_.to_logits(rows, keys, {work_.weights, kPitch}, work_.cap_slopes);
   }
 
   void add_block(Span rows, Span keys) {
     make_logits(rows, keys);
-    multiply_by_rows(like_values(work_.values), x_.value.size, keys, work_.cotangent_columns, rows,
+    multiply_by_rows(values_, x_.value.size, keys, like_values(work_.cotangent_columns), rows,
                      work_.of_scores);
     const BlockScores scores(variant_, work_, rows, keys);
     scores.differentiate();
@@ -241,16 +278,20 @@ class HeadBackward {
 
     const LeftMatrix weights{work_.weights, keys.size(), rows.size(), kPitch};
     const LeftMatrix of_scores{work_.of_scores, keys.size(), rows.size(), kPitch};
+    const auto into = [&](Rows<float> sums, const SequenceHeads& gradient, float factor) {
+      if (!writes_directly_) return Destination{.rows = sums, .adds = true};
+      return Destination{.rows = in_place(gradient, key_rows({0, 0})), .factor = factor};
+    };
     if (task_.of_keys) {
       const int64_t first = keys.begin - x_.keys.begin;
-      multiply(weights, like_values(work_.cotangents).from(rows.begin), x_.value.size, Update::add,
-               like_values(work_.value_sums).from(first), lookahead_);
-      multiply(of_scores, like_keys(work_.queries).from(rows.begin), x_.key.size, Update::add,
-               like_keys(work_.key_sums).from(first), lookahead_);
+      multiply_into(into(like_values(work_.value_sums).from(first), x_.of_value, 1), weights,
+                    cotangents_.from(rows.begin), x_.value.size);
+      multiply_into(into(like_keys(work_.key_sums).from(first), x_.of_key, scale()), of_scores,
+                    queries_.from(rows.begin), x_.key.size);
     }
     if (task_.of_queries) {
-      multiply(of_scores.transposed(), like_keys(work_.keys).from(keys.begin - staged_.begin),
-               x_.key.size, Update::add, like_keys(work_.query_sums).from(rows.begin), lookahead_);
+      multiply_into(into(like_keys(work_.query_sums).from(rows.begin), x_.of_query, scale()),
+                    of_scores.transposed(), keys_.from(keys.begin - staged_.begin), x_.key.size);
     }
   }
 
@@ -267,12 +308,19 @@ class HeadBackward {
   const BackwardWorkspace& work_;
   const BackwardOperands& x_;
   RelativeTables& tables_;
-  Lookahead& lookahead_;
+  Prefetchers& prefetchers_;
   Variant variant_;
   int64_t kv_head_ = 0;
   // The sequence's rows that are in flight, and its keys that are in the workspace.
   Span listed_;
   Span staged_;
+  // Those rows and keys as floats.
+  Rows<const float> queries_ = {};
+  Rows<const float> cotangents_ = {};
+  Rows<const float> keys_ = {};
+  Rows<const float> values_ = {};
+  // Whether the products go straight to the gradients, with no sums between.
+  const bool writes_directly_;
 };
 
 }  // namespace jagged::kernels::cpu::HWY_NAMESPACE

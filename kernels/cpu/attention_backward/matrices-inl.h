@@ -7,6 +7,7 @@
 #endif
 
 #include "kernels/cpu/attention/lookahead.h"
+#include "kernels/cpu/attention/read_ahead.h"
 #include "kernels/cpu/shuffle-inl.h"
 #include "kernels/cpu/tile-inl.h"
 
@@ -78,22 +79,30 @@ struct LeftMatrix {
 inline constexpr int kProductRows = 6;
 inline constexpr int kProductVectors = kAccumulators / kProductRows;
 
-enum class Update : uint8_t { set, add };
+// Where a product goes: it is added to `rows`, or else replaces them after it is scaled.
+struct Destination {
+  Rows<float> rows;
+  bool adds = false;
+  float factor = 1;
+};
 
-// Sets `to` to left * right, or adds that. Steps the lookahead once for each tile.
-HWY_NOINLINE inline void multiply(LeftMatrix left, Rows<const float> right, int64_t columns,
-                                  Update update, Rows<float> to, Lookahead& lookahead) {
+// `Ahead` is a Lookahead or a ReadAhead.
+template <class Ahead>
+HWY_NOINLINE void multiply(LeftMatrix left, Rows<const float> right, int64_t columns,
+                           Destination to, Ahead& ahead) {
   in_steps<kProductVectors>(
       whole_vectors(columns) / kLanes, [&](int64_t vector, auto width) JAGGED_INLINE {
         in_steps<kProductRows>(left.rows, [&](int64_t row, auto height) JAGGED_INLINE {
-          lookahead.step();
           Tile<decltype(height)::value, decltype(width)::value> tile(
               left.data + row * left.row_stride, left.row_stride, left.depth_stride,
-              right.from(0, vector * kLanes), left.depth);
-          const Rows<float> corner = to.from(row, vector * kLanes);
-          if (update == Update::add) {
+              right.from(0, vector * kLanes), left.depth, ahead.during(left.depth));
+          const Rows<float> corner = to.rows.from(row, vector * kLanes);
+          if (to.adds) {
             tile.for_each([&](int m, int v, Vec& sum)
                               JAGGED_INLINE { sum = hn::Add(sum, load(corner[m] + v * kLanes)); });
+          } else if (to.factor != 1) {
+            tile.for_each([&](int, int, Vec& sum)
+                              JAGGED_INLINE { sum = hn::Mul(sum, splat(to.factor)); });
           }
           tile.for_each([&](int m, int v, Vec& sum)
                             JAGGED_INLINE { store(sum, corner[m] + v * kLanes); });

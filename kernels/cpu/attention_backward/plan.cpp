@@ -12,6 +12,7 @@ namespace {
 // Costs are in the multiply-adds of the forward call, which has 2 products to this one's 5.
 constexpr double kLeastTaskCost = 4e5;
 constexpr double kTasksPerThread = 24;
+constexpr double kRunsPerThread = 3;
 // Moving a key or a query costs as much as multiplying it with this many of the other.
 constexpr double kMoveCost = 12;
 // A head that is done twice over takes 7 products.
@@ -36,18 +37,21 @@ struct HeadSize {
 class Planner {
  public:
   Planner(BackwardPlan& plan, const AttentionArgs& args, int threads)
-      : plan_(plan), args_(args), heads_(args.kv_heads()) {
+      : plan_(plan), args_(args), heads_(args.kv_heads()), threads_(threads) {
     for (int64_t i = 0; i < args.query_lengths.count; ++i) head_cost_ += HeadSize(args, i).cost;
     share_ = head_cost_ * static_cast<double>(heads_) / threads;
     if (threads > 1) target_ = std::max(share_ / kTasksPerThread, kLeastTaskCost);
   }
 
   void add_by_cost() {
-    // Cheap sequences share a task with their neighbours in memory.
+    // Cheap sequences share a task with their neighbours in memory. As in the forward call, such
+    // tasks start long, and shrink as the work runs out.
+    double share_left = share_;
     bool is_open = false;
     for (int64_t i = 0; i < args_.query_lengths.count; ++i) {
       const HeadSize size(args_, i);
       const double cost = size.cost * static_cast<double>(heads_);
+      share_left -= cost / threads_;
       if (cost > target_) {
         is_open = false;
         add_heads(i, size);
@@ -55,7 +59,7 @@ class Planner {
       }
       if (!is_open) plan_.tasks.push_back(task_for({i, i}, {0, heads_}));
       include(plan_.tasks.back(), size);
-      is_open = plan_.tasks.back().cost < target_;
+      is_open = plan_.tasks.back().cost < std::max(share_left / kRunsPerThread, target_);
     }
   }
 
@@ -133,6 +137,7 @@ class Planner {
   BackwardPlan& plan_;
   const AttentionArgs& args_;
   int64_t heads_;
+  int threads_;
   // The costs of one KV head of all sequences, of a thread's part of the call, and of a task.
   double head_cost_ = 0;
   double share_ = 0;

@@ -1,9 +1,16 @@
 #pragma once
 
 #include "kernels/cpu/attention/lookahead.h"
+#include "kernels/cpu/attention/read_ahead.h"
 #include "kernels/cpu/attention_backward/plan.h"
 
 namespace jagged::kernels::cpu {
+
+// A short sequence asks for all of the next one, and a long one for its own next head.
+struct Prefetchers {
+  Lookahead next_head;
+  ReadAhead next_sequence;
+};
 
 // One sequence of a backward task.
 struct BackwardOperands {
@@ -34,6 +41,19 @@ struct BackwardOperands {
     for (const auto* x : {&key, &value, &of_key, &of_value}) {
       lookahead.add(*x, keys, {kv_head, kv_head + 1});
     }
+  }
+
+  // The same for all `kv_heads`.
+  void read_ahead(int64_t kv_heads, ReadAhead& queue) const {
+    for (const auto* x : {&cotangent.values, &output.values, &of_query, &query}) {
+      queue.add(*x, {0, queries}, kv_heads * group);
+    }
+    for (const auto* x : {&key, &value, &of_key, &of_value}) queue.add(*x, keys, kv_heads);
+  }
+
+  // Whether a head is one block of rows and one of keys.
+  bool is_short() const {
+    return queries * group <= kBackwardRowBlock && key_count <= kBackwardKeyBlock;
   }
 
   int64_t sequence;
