@@ -297,6 +297,31 @@ TEST_P(SimdReductions, PartialVectorsStopAtTheEndOfTheValues) {
   }
 }
 
+// Whole and overlapping vectors of columns, lists that do not fill, and a sequence in chunks.
+TEST_P(SimdReductions, TopKOfManyColumnsOrdersTiesZerosAndNaN) {
+  Random random(7);
+  const Floats kinds = {0.0F, -0.0F, 1, 1, -1, 2.5F, 1e-40F, kInf, -kInf, kNaN, -kNaN};
+  for (const auto& [width, dtype] : {std::pair(16, DType::float32), std::pair(37, DType::float16),
+                                     std::pair(1030, DType::bfloat16)}) {
+    const JaggedTensor noise = random.normal({3, 0, 17, 33, 1, 140'000 / width}, {width});
+    Floats values = floats(noise);
+    for (float& value : values) {
+      if (random.between(0, 20) == 0) value = kinds[random.between(0, std::ssize(kinds) - 1)];
+    }
+    copy_(noise.values(), reshape(tensor(values), {-1, width}));
+    const JaggedTensor x = before_guard_page(to(noise, dtype));
+    for (const auto& [k, largest] : {std::pair(1, true), {10, false}, {10, true}, {32, false}}) {
+      const auto best = [&, k = k, largest = largest] {
+        return topk(x, k, kRaggedDim, {.largest = largest});
+      };
+      const auto [ours, our_rows] = best();
+      const auto [right, right_rows] = with_context({.kernels = Kernels::reference}, best);
+      EXPECT_TRUE(same_bits(our_rows, right_rows)) << width << " " << k;
+      EXPECT_TRUE(same_bits(ours, right)) << width << " " << k;
+    }
+  }
+}
+
 TEST(ReductionsOnCpu, SumOfSequencesNeedsNoTemporary) {
   const JaggedTensor x = counting(Ints(64, 8), {32});
   Context context;

@@ -46,14 +46,6 @@ struct Product {
   static HWY_INLINE double of_run(const Tile<const float>& x) {
     WideVec products = hn::Set(kDoubles, 1);
     int64_t i = 0;
-    // As a tree, so that only one multiplication in four waits for the one before.
-    for (; i + 4 * kWideLanes <= x.rows; i += 4 * kWideLanes) {
-      const float* from = x.data + i;
-      const WideVec first = hn::Mul(lift_vector(from), lift_vector(from + kWideLanes));
-      const WideVec second =
-          hn::Mul(lift_vector(from + 2 * kWideLanes), lift_vector(from + 3 * kWideLanes));
-      products = hn::Mul(products, hn::Mul(first, second));
-    }
     for (; i + kWideLanes <= x.rows; i += kWideLanes) {
       products = hn::Mul(products, lift_vector(x.data + i));
     }

@@ -12,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/reductions/topk.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/vector-inl.h"
+#include "kernels/cpu/reductions/top_columns-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
@@ -44,11 +44,24 @@ class Selection {
         to_number_(convert_run(args.x.dtype, dtype_of<T>)),
         room_(Shortlist::room_for(args.k)),
         lists_(plan.resources(), plan.workers() * room_ * kRankedSize),
-        partials_(plan.resources(), plan.partials() * args.k * kRankedSize) {}
+        partials_(plan.resources(), plan.partials() * args.k * kRankedSize),
+        places_each_(suits_lanes()
+                         ? whole_vectors(std::min(args.x.width, kMaxColumns)) / kLanes * args.k
+                         : 0),
+        places_(plan.resources(),
+                plan.workers() * places_each_ * static_cast<int64_t>(sizeof(Place))) {}
 
   void run() const {
     plan_.run([&](Pieces piece, int worker) HWY_ATTR {
       while (piece.next()) {
+        if constexpr (std::same_as<T, float>) {
+          if (suits_lanes() && piece.columns >= kLanes) {
+            visit_float_dtype(args_.x.dtype, [&]<class Stored>(Stored) HWY_ATTR {
+              select_across<Stored>(piece, worker);
+            });
+            continue;
+          }
+        }
         for (int64_t column = 0; column < piece.columns; ++column) select(piece, column, worker);
       }
     });
@@ -98,6 +111,60 @@ class Selection {
     std::fill(std::copy(best.begin(), best.end(), kept), kept + args_.k, Ranked{});
   }
 
+  bool suits_lanes() const {
+    return std::same_as<T, float> && args_.x.width >= std::max<int64_t>(kLanes, 2) &&
+           args_.k <= LaneLists::kLargestK;
+  }
+
+  // All of a piece's columns, a block of rows at a time, so that it is read in the order of memory.
+  template <class Stored>
+  HWY_NOINLINE void select_across(const Piece& piece, int worker) const {
+    const int64_t width = args_.x.width;
+    const auto* x = reinterpret_cast<const Stored*>(element(piece, piece.first_row, 0));
+    const auto for_each_vector = [&](const auto& body) JAGGED_INLINE {
+      Place* places = places_.as<Place>() + worker * places_each_;
+      for (int64_t column = 0; column < piece.columns; column += kLanes, places += args_.k) {
+        // The last may overlap the one before it.
+        body(std::min(column, piece.columns - kLanes), LaneLists(places, args_.k, args_.largest));
+      }
+    };
+    for (int64_t row = 0; row < piece.rows; row += LaneLists::kBlockRows) {
+      const int64_t count = std::min(LaneLists::kBlockRows, piece.rows - row);
+      const uintptr_t next = address_of(x) + (row + count) * width * sizeof(Stored);
+      for_each_vector([&](int64_t column, const LaneLists& lists) JAGGED_INLINE {
+        lists.offer(x + column, width, row, count, next + column * count * sizeof(Stored));
+      });
+    }
+    for (int64_t rank = 0; rank < (piece.is_whole() ? std::min(args_.k, piece.rows) : args_.k);
+         ++rank) {
+      for_each_vector([&](int64_t column, const LaneLists& lists) JAGGED_INLINE {
+        piece.is_whole() ? write_lanes(piece, x, column, rank, lists)
+                         : keep_lanes(piece, column, rank, lists);
+      });
+    }
+  }
+
+  template <class Stored>
+  HWY_INLINE void write_lanes(const Piece& piece, const Stored* x, int64_t column, int64_t rank,
+                              const LaneLists& lists) const {
+    const int64_t offset = args_.result_offset(piece.segment, rank) + piece.first_column + column;
+    const int32_t* rows = lists.rows(rank);
+    std::copy_n(rows, kLanes, args_.indices + offset);
+    auto* values = reinterpret_cast<Stored*>(args_.values) + offset;
+    if (lists.write(rank, values)) return;
+    for (int64_t i = 0; i < kLanes; ++i) values[i] = x[rows[i] * args_.x.width + column + i];
+  }
+
+  void keep_lanes(const Piece& piece, int64_t column, int64_t rank, const LaneLists& lists) const {
+    for (int64_t i = 0; i < kLanes; ++i) {
+      Ranked& kept = partial(piece, piece.chunk, column + i)[rank] = {};
+      if (rank >= piece.rows) continue;
+      const int64_t row = piece.first_row + lists.rows(rank)[i];
+      T buffer = 0;
+      kept = Ranked::of(*read(piece, row, column + i, 1, &buffer), row, args_.largest);
+    }
+  }
+
   void merge(const Piece& piece, int64_t column, int worker) const {
     Shortlist list = shortlist(worker);
     for (int64_t chunk = 0; chunk < plan_.chunking().chunks(piece.length); ++chunk) {
@@ -122,6 +189,9 @@ class Selection {
   int64_t room_;
   Scratch lists_;
   Scratch partials_;
+  // For each worker.
+  int64_t places_each_;
+  Scratch places_;
 };
 
 }  // namespace
