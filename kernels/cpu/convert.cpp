@@ -77,6 +77,7 @@ void convert_elements(const std::byte* from_bytes, int64_t from_stride, std::byt
                       int64_t to_stride, int64_t count) {
   const From* HWY_RESTRICT from = reinterpret_cast<const From*>(from_bytes);
   To* HWY_RESTRICT to = reinterpret_cast<To*>(to_bytes);
+  if (from_stride == 0 && to_stride == 1) return fill(to, count, convert<To>(*from));
   if constexpr (kIsFloat<From> && kIsFloat<To> && !std::same_as<From, To>) {
     int64_t i = 0;
     if (from_stride == 1 && to_stride == 1) {
@@ -102,8 +103,6 @@ void convert_elements(const std::byte* from_bytes, int64_t from_stride, std::byt
     } else {
       for (int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
     }
-  } else if (from_stride == 0 && to_stride == 1) {
-    fill(to, count, convert<To>(*from));
   } else {
     for (int64_t i = 0; i < count; ++i) to[i * to_stride] = convert<To>(from[i * from_stride]);
   }

@@ -122,6 +122,27 @@ TEST_P(Elementwise, MathsHoldsForAllFloats) {
   }
 }
 
+JAGGED_TEST_ON(simd_backends(), SimdElementwise);
+
+TEST_P(SimdElementwise, BFloat16IsFloat32RoundedOnce) {
+  const Tensor all = to(tensor(all_kinds_of_float()), DType::bfloat16);
+  // From an odd element, and with an odd count.
+  const Tensor a = slice(all, 0, 1, 1 + (all.numel() / 2 - 1) * 2 + 1);
+  const Tensor b = flip(a, {0});
+  const auto results = [](const Tensor& x, const Tensor& y) {
+    // bfloat16 holds 0.5, but not 0.1.
+    return std::vector{-x,    abs(x),  relu(x),       x + y,         x - y,  x * y,
+                       x / y, x * 0.5, minimum(x, y), maximum(x, y), x * 0.1};
+  };
+  const std::vector<Tensor> narrow = results(a, b);
+  const std::vector<Tensor> wide = results(to(a, DType::float32), to(b, DType::float32));
+  for (size_t i = 0; i < narrow.size(); ++i) {
+    EXPECT_THAT(floats(narrow[i]),
+                Pointwise(testing::NanSensitiveFloatEq(), floats(to(wide[i], DType::bfloat16))))
+        << i;
+  }
+}
+
 TEST_P(Elementwise, RotaryTurnsEachPairByItsTokensPosition) {
   const JaggedTensor x = counting({2, 1}, {5});
   const Tensor quarter_and_half_turn = tensor({M_PI / 2, M_PI});

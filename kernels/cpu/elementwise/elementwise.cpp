@@ -1,10 +1,11 @@
-// Feeds the runs: an array is used in place where it has the arithmetic's dtype and adjacent
+// Feeds the runs: an array is used in place where it has the run's dtype and adjacent
 // elements, and otherwise goes through a buffer that stays in the first cache.
 
 #include "kernels/interface/elementwise.h"
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/elementwise/chain.h"
@@ -19,14 +20,30 @@ constexpr int64_t kBufferBytes = 4096;
 
 constexpr int64_t whole_grains(int64_t count) { return count / kGrain * kGrain; }
 
+// Whether bfloat16 holds every element of input k exactly.
+bool fits_bfloat16(const ElementwiseArgs& args, int k) {
+  const Strided& x = args.arrays[k].rows;
+  if (!args.is_number[k]) return x.dtype == DType::bfloat16;
+  return (std::bit_cast<uint32_t>(*reinterpret_cast<const float*>(x.data)) & 0xFFFF) == 0;
+}
+
+// What the run takes and gives.
+DType run_dtype(const ElementwiseArgs& args) {
+  bool stays_narrow = args.result().dtype == DType::bfloat16 && args.arithmetic == DType::float32 &&
+                      args.chain.empty() && bfloat16_run(args.function) != nullptr;
+  for (int k = 0; k < args.inputs; ++k) stays_narrow = stays_narrow && fits_bfloat16(args, k);
+  return stays_narrow ? DType::bfloat16 : args.arithmetic;
+}
+
 class Evaluator {
  public:
   explicit Evaluator(const ElementwiseArgs& args)
-      : args_(args), nest_(args), bytes_each_(element_size(args.arithmetic)) {
-    if (args.arithmetic == DType::float32) run_ = vector_run(args.function);
-    if (run_ == nullptr) run_ = plain_run(args.function, args.arithmetic);
-    for (int k = 0; k < args.inputs; ++k) convert_[k] = convert_run(rows(k).dtype, args.arithmetic);
-    convert_[kResult] = convert_run(args.arithmetic, args.result().dtype);
+      : args_(args), nest_(args), dtype_(run_dtype(args)), bytes_each_(element_size(dtype_)) {
+    if (dtype_ == DType::bfloat16) run_ = bfloat16_run(args.function);
+    if (dtype_ == DType::float32) run_ = vector_run(args.function);
+    if (run_ == nullptr) run_ = plain_run(args.function, dtype_);
+    for (int k = 0; k < args.inputs; ++k) convert_[k] = convert_run(rows(k).dtype, dtype_);
+    convert_[kResult] = convert_run(dtype_, args.result().dtype);
     for (int k = 0; k <= kResult; ++k) is_flat_[k] = nest_.is_flat(k);
   }
 
@@ -83,7 +100,7 @@ class Evaluator {
 
   const Strided& rows(int k) const { return args_.arrays[k].rows; }
   int64_t stride(int k) const { return nest_.strides[0][k]; }
-  int64_t capacity() const { return bytes_each_ == 4 ? kBufferBytes / 4 : kBufferBytes / 8; }
+  int64_t capacity() const { return kBufferBytes >> std::countr_zero<uint64_t>(bytes_each_); }
 
   // Long rows are taken one by one, so that they can be used in place, and short ones together.
   Piece next_piece(Span left) const {
@@ -99,7 +116,7 @@ class Evaluator {
   }
 
   bool is_in_place(int k, const Piece& piece) const {
-    return rows(k).dtype == args_.arithmetic && stride(k) == 1 && piece.count >= kGrain &&
+    return rows(k).dtype == dtype_ && stride(k) == 1 && piece.count >= kGrain &&
            is_evenly_spaced(k, piece);
   }
 
@@ -145,6 +162,7 @@ class Evaluator {
 
   const ElementwiseArgs& args_;
   const LoopNest nest_;
+  const DType dtype_;
   const int64_t bytes_each_;
   ElementwiseRun run_ = nullptr;
   std::array<ConvertRun, kResult + 1> convert_ = {};

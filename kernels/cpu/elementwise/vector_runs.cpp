@@ -57,6 +57,43 @@ void run_together(const std::byte* const* inputs, std::byte* result, int64_t cou
   }
 }
 
+// As `store` rounds, but left in the upper halves, with anything in the lower ones.
+HWY_INLINE Bits rounded_to_bfloat16(Vec x) {
+  const Bits own = hn::BitCast(kBits, x);
+  const Bits up = hn::Add(own, hn::Add(hn::And(hn::ShiftRight<16>(own), bits(1)), bits(0x7FFF)));
+  return hn::BitCast(kBits,
+                     hn::IfThenElse(hn::IsNaN(x), as_floats(bits(0x7FC00000)), as_floats(up)));
+}
+
+// A lane holds two neighbours. Widening them where they lie needs no shuffle, there or back.
+template <class F>
+void run_on_pairs(const std::byte* const* inputs, std::byte* result, int64_t count) {
+  const std::byte* const a = inputs[0];
+  const std::byte* const b = inputs[1];
+  const Bits upper = bits(0xFFFF0000);
+  const auto pairs_at = [](const std::byte* from) JAGGED_INLINE {
+    return hn::LoadU(kBits, reinterpret_cast<const uint32_t*>(from));
+  };
+  for (int64_t at = 0; at < count * element_size(DType::bfloat16); at += kLanes * 4) {
+    const auto compute = [&](const auto& half_of) JAGGED_INLINE {
+      if constexpr (std::invocable<F, Vec>) {
+        return rounded_to_bfloat16(F{}(half_of(pairs_at(a + at))));
+      } else {
+        return rounded_to_bfloat16(F{}(half_of(pairs_at(a + at)), half_of(pairs_at(b + at))));
+      }
+    };
+    const Bits even = compute([](Bits x) JAGGED_INLINE { return as_floats(hn::ShiftLeft<16>(x)); });
+    const Bits odd = compute([&](Bits x) JAGGED_INLINE { return as_floats(hn::And(x, upper)); });
+    hn::StoreU(hn::Or(hn::ShiftRight<16>(even), hn::And(odd, upper)), kBits,
+               reinterpret_cast<uint32_t*>(result + at));
+  }
+}
+
+template <class F>
+ElementwiseRun each_pair(F /*function*/) {
+  return run_on_pairs<F>;
+}
+
 using Mask = hn::Mask<Floats>;
 
 HWY_INLINE Vec truth(Mask is) { return hn::IfThenElseZero(is, splat(1)); }
@@ -139,6 +176,25 @@ ElementwiseRun find_vector_run(Elementwise function) {
 }
 
 #undef JAGGED_RUN
+#define JAGGED_RUN(function, parameters, ...) \
+  case Elementwise::function: return each_pair([] parameters JAGGED_INLINE { return __VA_ARGS__; })
+
+ElementwiseRun find_bfloat16_run(Elementwise function) {
+  switch (function) {
+    JAGGED_RUN(neg, (Vec x), hn::Neg(x));
+    JAGGED_RUN(abs, (Vec x), hn::Abs(x));
+    JAGGED_RUN(relu, (Vec x), relu(x));
+    JAGGED_RUN(add, (Vec a, Vec b), hn::Add(a, b));
+    JAGGED_RUN(sub, (Vec a, Vec b), hn::Sub(a, b));
+    JAGGED_RUN(mul, (Vec a, Vec b), hn::Mul(a, b));
+    JAGGED_RUN(div, (Vec a, Vec b), hn::Div(a, b));
+    JAGGED_RUN(minimum, (Vec a, Vec b), minimum(a, b));
+    JAGGED_RUN(maximum, (Vec a, Vec b), maximum(a, b));
+    default: return nullptr;
+  }
+}
+
+#undef JAGGED_RUN
 
 }  // namespace jagged::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -147,6 +203,11 @@ HWY_AFTER_NAMESPACE();
 namespace jagged::kernels::cpu {
 
 HWY_EXPORT(find_vector_run);
+HWY_EXPORT(find_bfloat16_run);
+
+ElementwiseRun bfloat16_run(detail::Elementwise function) {
+  return HWY_DYNAMIC_DISPATCH(find_bfloat16_run)(function);
+}
 
 ElementwiseRun vector_run(detail::Elementwise function) {
   return HWY_DYNAMIC_DISPATCH(find_vector_run)(function);
