@@ -81,6 +81,7 @@ int64_t print_in_order(Scheduler& scheduler, const Job& job) {
 void generate(const Arguments& arguments) {
   const Job job = read_job(arguments);
   std::vector<Request> requests;
+  requests.reserve(job.prompts.size());
   for (const TokenIds& prompt : job.prompts) {
     requests.push_back({.id = std::ssize(requests) + 1,
                         .prompt = prompt,

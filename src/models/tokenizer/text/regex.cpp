@@ -128,8 +128,9 @@ void expect_common_syntax(std::string_view regex) {
     const std::string_view next = regex.substr(i, 2);
     if (next[0] == '\\') {
       if (next.find_first_of("wWbBhHvK") == 1) refuse(next);
+      ++i;
       const bool has_braces =
-          regex.substr(++i).find_first_of("pPx") == 0 && regex.substr(i + 1).starts_with('{');
+          regex.substr(i).find_first_of("pPx") == 0 && regex.substr(i + 1).starts_with('{');
       if (has_braces) i = std::min(regex.find('}', i), regex.size());
     } else if (is_in_class) {
       if (next[0] == '[' || next == "&&") refuse("a class within a class");

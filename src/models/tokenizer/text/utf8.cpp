@@ -33,9 +33,9 @@ char32_t take_last_character(std::string_view& text) {
 }
 
 std::string_view take_character_bytes(std::string_view& text) {
-  const char* start = text.data();
+  const std::string_view before = text;
   take_character(text);
-  return {start, text.data()};
+  return before.substr(0, before.size() - text.size());
 }
 
 void append_character(std::string& text, char32_t character) {
