@@ -28,7 +28,7 @@ from compare_encoder import fastest, take_turn
 from encoder_peers import Contestant, onnx_session, timed_by
 from report import markdown
 from running_server import post_all, running_server
-from workloads import make_parser, parse_for_encoders
+from workloads import make_parser, parse_for_server
 
 MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 QUERY_WORDS = 9
@@ -183,12 +183,7 @@ def model_folder() -> Path:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--build", type=Path, default=Path(__file__).parents[2] / "build/release")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--clients", type=int, default=32, choices=range(1, 129), metavar="N")
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant")
-    options, workloads = parse_for_encoders(parser)
-    if min(options.rounds, options.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
+    options, workloads = parse_for_server(parser, rounds=5)
 
     keep_freed_memory()
     torch.set_num_threads(options.threads)

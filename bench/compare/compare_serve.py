@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 
 from report import markdown
 from running_server import post_all, running_server
-from workloads import make_parser, parse_for_encoders
+from workloads import make_parser, parse_for_server
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_TOKENS = 256
@@ -57,12 +57,7 @@ def main() -> None:
     parser = make_parser(__doc__)
     default_programs = Path(__file__).parents[2] / "build/release/tools"
     parser.add_argument("--programs", type=Path, default=default_programs, help="their folder")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--clients", type=int, default=32, choices=range(1, 129), metavar="N")
-    parser.add_argument("--rounds", type=int, default=7, help="turns for each contestant")
-    options, workloads = parse_for_encoders(parser)
-    if min(options.rounds, options.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
+    options, workloads = parse_for_server(parser, rounds=7)
 
     model = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
     rows = [["workload", "jagged-embed", "jagged-serve", "share"]]

@@ -88,3 +88,16 @@ def parse_for_encoders(
     if not lengths:
         parser.error("an encoder runs on sentences, on passages, or on --lengths FILE")
     return options, lengths
+
+
+def parse_for_server(
+    parser: argparse.ArgumentParser, rounds: int
+) -> tuple[argparse.Namespace, dict[str, list[int]]]:
+    """The same, with the flags of a comparison that puts jagged-serve under load."""
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--clients", type=int, default=32, choices=range(1, 129), metavar="N")
+    parser.add_argument("--rounds", type=int, default=rounds, help="turns for each contestant")
+    options, workloads = parse_for_encoders(parser)
+    if min(options.rounds, options.threads) < 1:
+        parser.error("--rounds and --threads must be at least 1")
+    return options, workloads
