@@ -2,6 +2,7 @@
 
 #include "jagged/copy.h"
 #include "jagged/embedding.h"
+#include "jagged/factories.h"
 #include "jagged/reductions.h"
 #include "jagged/views.h"
 #include "src/core/runtime/fail.h"
@@ -74,6 +75,13 @@ Array reshape(const Array& x, const Shape& shape) {
 
 Array embedding(const Array& ids, const Tensor& table) {
   return ids.visit([&](const auto& own) { return embedding(own, table); });
+}
+
+// A lookup is the check that any device makes without waiting, and that a saved function keeps.
+Array zeros_unless(const Array& is_wrong, std::string_view demand) {
+  const KnownSource source(demand);
+  const Tensor zero = zeros({1, 1}, DType::int64, is_wrong.device());
+  return squeeze(embedding(to(is_wrong, DType::int32), zero), -1);
 }
 
 Array unsqueeze(const Array& x, Dim dim) {

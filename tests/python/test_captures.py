@@ -105,6 +105,17 @@ def test_one_written_element_shows_in_an_array_without_a_version(make):
         assert program(torch.ones(LONG)).item() == 2 * value
 
 
+@pytest.mark.parametrize("bypass", [lambda weight: weight.data, torch.Tensor.numpy])
+@pytest.mark.parametrize("wrap", [lambda weight: weight, jagged.Tensor])
+def test_one_written_element_shows_though_the_version_stays(bypass, wrap):
+    weight = torch.zeros(1, LONG)
+    captured = wrap(weight)
+    program = jagged.compile(lambda x: jagged.linear(x, captured) + jagged.sum(captured))
+    for value in range(3):
+        bypass(weight)[0, UNSAMPLED] = value
+        assert program(torch.ones(LONG)).item() == 2 * value
+
+
 @torch.no_grad()
 def test_a_fused_optimizer_is_followed():
     weight = torch.nn.Parameter(torch.zeros(1, LONG))

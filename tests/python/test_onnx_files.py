@@ -98,6 +98,21 @@ def test_int8_takes_a_tied_head_and_leaves_tables_of_positions_exact(write):
     assert "linear.int8" in [node.operation for node in model.traces()[0].nodes]
 
 
+@pytest.mark.parametrize("use", ["Sin", "Cos", "Softmax"])
+def test_int8_leaves_angles_and_masks_exact_whatever_their_input_is_called(write, use):
+    path = write(
+        f"""(int64[batch, T] steps) => (float[batch, T, 64] y) {{
+            rows = Gather(table, steps)
+            turned = Neg(rows)
+            y = {use}(turned)
+        }}""",
+        weights=[("table", (torch.randn(1024, 64) * 100).numpy())],
+    )
+    steps = jagged.from_sequences([torch.tensor([5, 1023]), torch.tensor([0])])
+    exact, int8 = (jagged.load_onnx(path, weights=w)(steps)["y"] for w in (None, "int8"))
+    assert int8.tolist() == exact.tolist()
+
+
 def test_einsum_becomes_attention(write):
     path = write("""(float[batch, T, 2, 4] x) => (float[batch, T, 2, 4] y) {
         scores = Einsum<equation = "bqhd,bkhd->bhqk">(x, x)

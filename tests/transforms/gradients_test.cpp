@@ -71,6 +71,22 @@ TEST_P(Gradients, AValuesBufferGetsZerosInItsHoles) {
   EXPECT_EQ(loss.stats().traces, 1);
 }
 
+TEST_P(Gradients, AGradientForTheHolesOfAViewIsAnError) {
+  const auto firsts = [](const Tensor& values) {
+    return slice(JaggedTensor(values, Ragged::from_offsets({0, 2, 3})), 1, 0, 1);
+  };
+  const Tensor values = tensor({1.F, 2.F, 3.F});
+  const auto of_buffer = value_and_grad([&](const Tensor& v) { return sum(firsts(v).values()); });
+  EXPECT_THAT([&] { floats(of_buffer(values).second); },
+              ::testing::ThrowsMessage<Error>(::testing::HasSubstr("contiguous(x).values()")));
+
+  const auto of_tokens = value_and_grad([&](const Tensor& v) {
+    const JaggedTensor x = firsts(v);
+    return sum(JaggedTensor(x.values() * x.values(), x.ragged())) + sum(contiguous(x).values());
+  });
+  EXPECT_EQ(floats(of_tokens(values).second), (Floats{3, 0, 7}));
+}
+
 TEST_P(Gradients, IntegersAndUnusedPartsAreOrdinary) {
   const Tensor x = tensor({1.F, 3.F, 2.F});
   const auto [results, pullback] =

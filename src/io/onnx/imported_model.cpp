@@ -4,7 +4,6 @@
 
 #include "jagged/copy.h"
 #include "jagged/detail/mapping.h"
-#include "jagged/embedding.h"
 #include "jagged/factories.h"
 #include "jagged/views.h"
 #include "src/compile/function_impl.h"
@@ -29,17 +28,12 @@ std::vector<std::optional<int64_t>> expected_sizes(const Port& port) {
   return sizes;
 }
 
-// A lookup is the check that any device makes without waiting, and that a saved function keeps.
 Array narrowed(const Array& x, DType dtype, const Port& port) {
-  const std::string text =
-      fmt::format("{}, whose values must fit {}", port.declared.name, describe(dtype));
-  const KnownSource source(text);
   const Array wide = to(x, DType::int64);
   const Array is_lost = 1 - to(eq(to(to(x, dtype), DType::int64), wide), DType::int32);
-  const Tensor zero = zeros({1, 1}, DType::int64, x.device());
-  return to(
-      wide + is_lost.visit([&](const auto& ids) { return squeeze(embedding(ids, zero), -1); }),
-      dtype);
+  const std::string demand =
+      fmt::format("{}, whose values must fit {}", port.declared.name, describe(dtype));
+  return to(wide + zeros_unless(is_lost, demand), dtype);
 }
 
 }  // namespace

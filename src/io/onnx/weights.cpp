@@ -1,6 +1,7 @@
 #include "src/io/onnx/weights.h"
 
 #include <algorithm>
+#include <set>
 
 #include "jagged/batching.h"
 #include "jagged/copy.h"
@@ -92,6 +93,18 @@ class WeightLoader {
            model_.inputs[id].name.find("pos") == std::string::npos;
   }
 
+  // Whether the rows serve as angles or masks before they meet a weight.
+  bool must_stay_exact(const Step& lookup) const {
+    std::set<ValueId> reached(lookup.outputs.begin(), lookup.outputs.end());
+    for (const Step& step : model_.body.steps) {
+      const bool reads = std::ranges::any_of(step.inputs, [&](ValueId x) { return reached.contains(x); });
+      if (!reads || step.op == "MatMul" || step.op == "Gemm" || step.op == "Shape") continue;
+      if (step.op == "Sin" || step.op == "Cos" || step.op == "Softmax") return true;
+      reached.insert(step.outputs.begin(), step.outputs.end());
+    }
+    return false;
+  }
+
   std::optional<Product> as_product(const Step& step) const {
     const bool is_gemm = step.op == "Gemm";
     if ((!is_gemm && step.op != "MatMul") || step.inputs.size() < 2 || step.outputs.size() != 1) {
@@ -159,7 +172,7 @@ class WeightLoader {
       const TensorProto* table = stored_floats(id, 2);
       const auto axis = step.attributes.find("axis");
       if (table == nullptr || table->dims[0] < kLeastInt8TableRows ||
-          table->dims[1] < kLeastInt8Side || !are_ids_from_outside(step.inputs[1]) ||
+          table->dims[1] < kLeastInt8Side || !are_ids_from_outside(step.inputs[1]) || must_stay_exact(step) ||
           (axis != step.attributes.end() && axis->second->integer != 0)) {
         continue;
       }

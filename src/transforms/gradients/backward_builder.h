@@ -46,6 +46,8 @@ class BackwardBuilder {
   const Graph& graph_;
   const Tape& tape_;
   const std::optional<int> outer_site_;
+  // So that only a rule's own source stands in for the site of its call.
+  const KnownSource no_source_{std::string_view()};
   // These have an entry for each variable from before the backward pass.
   std::vector<bool> is_active_;
   Values gradients_;

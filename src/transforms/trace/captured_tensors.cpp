@@ -67,7 +67,8 @@ VariableId CapturedTensors::capture(const Tensor& x) {
   // With a handle of its own, so that the watch can tell when the function's is assigned to.
   const VariableId id = it->second = add_constant(x, with_own_handle(x));
   const WriteState* state = impl.write_state;
-  graph_.variables[id].is_volatile = state != nullptr && state->is_open();
+  // Even if its owner counts writes: those through PyTorch's .data and .numpy() are not counted.
+  graph_.variables[id].is_volatile = state != nullptr && (state->is_open() || state->is_borrowed);
   in_place_.push_back({x, id, state != nullptr && state->version ? state->version() : 0});
   return id;
 }
