@@ -1,125 +1,29 @@
 """Times jagged's attention beside PyTorch's, in one process, after checking every output."""
 
-import ctypes
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
-from torch.utils.dlpack import from_dlpack
 
 import jagged
+from attention_contest import INPUTS, set_up_contest
 from ceilings import Ceilings
-from peers import Batch, Variant, peers, random_batch, with_backward
+from contestants import Variant, check_output, fastest_variant
+from peers.attention import Batch, random_batch
 from report import HALVES, ONE_THREAD, PEERS, Result, cold, draw_chart, format_table
-from workloads import Workload, make_parser, parse
+from timing import SETTLE_SECONDS, Turn, keep_freed_memory, time_cold, time_warm
+from workloads import Workload, add_threads_and_rounds, make_parser, parse
 
-# Relative to the largest output, for two float32 sums in different orders.
-TOLERANCE = 1e-5
-# The same, for inputs that were rounded to 16 bits.
+# Relative to the largest output, for inputs that were rounded to 16 bits.
 HALF_TOLERANCE = 3e-2
-# OpenMP's threads spin for some milliseconds after a call, and would slow whatever runs next.
-SETTLE_SECONDS = 0.03
-# Each turn repeats a call for this long, so that every contestant runs with warm caches.
-TURN_SECONDS = 0.05
-# Long enough that threads go to sleep, as they do between a server's requests.
-PAUSE_SECONDS = 0.02
-COLD_CALLS = 5
-INPUTS = ("query", "key", "value")
-
-# Gives the time of one call.
-Turn = Callable[[], float]
-
-
-def keep_freed_memory() -> None:
-    """Stops glibc from unmapping what PyTorch frees, and so spares the peers their page faults."""
-    trim_threshold, mmap_max = -1, -4
-    libc = ctypes.CDLL(None)
-    libc.mallopt(trim_threshold, 2**31 - 1)
-    libc.mallopt(mmap_max, 0)
-
-
-def take_turn(run: Callable[[], object]) -> float:
-    """The median time of one call."""
-    time.sleep(SETTLE_SECONDS)
-    times: list[float] = []
-    while sum(times) < TURN_SECONDS:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def take_cold_turn(run: Callable[[], object]) -> float:
-    """The median time of a call that follows a pause."""
-    times: list[float] = []
-    while len(times) < COLD_CALLS and sum(times) < TURN_SECONDS:
-        time.sleep(PAUSE_SECONDS)
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def check(
-    name: str, output: torch.Tensor, expected: torch.Tensor, tolerance: float = TOLERANCE
-) -> None:
-    error = float((output - expected).abs().max() / expected.abs().max())
-    if not error <= tolerance:
-        sys.exit(f"{name} differs from jagged by {error:.1e}, so the times would mean nothing")
-
-
-def fastest(peer: str, variants: Iterator[Variant], expected: torch.Tensor) -> Variant:
-    """Checks every variant, and gives the one that is fastest on this machine."""
-    best: tuple[float, Variant] | None = None
-    for variant in variants:
-        start = time.perf_counter()
-        output = variant.run()
-        seconds = time.perf_counter() - start
-        check(f"{peer} ({variant.name})", variant.unpack(output), expected)
-        if best is None or seconds < 3 * best[0]:
-            seconds = min(take_turn(variant.run) for _ in range(2))
-        if best is None or seconds < best[0]:
-            best = (seconds, variant)
-    assert best is not None
-    return best[1]
-
-
-def contest(batch: Batch, backward: bool) -> tuple[Variant, dict[str, Iterator[Variant]]]:
-    """jagged, and each peer's variants."""
-    query = jagged.JaggedTensor(batch.query, jagged.Ragged.from_lengths(batch.query_lengths))
-    key = jagged.JaggedTensor(batch.key, jagged.Ragged.from_lengths(batch.key_lengths))
-    value = jagged.JaggedTensor(batch.value, key.ragged())
-
-    def attend(
-        q: jagged.JaggedTensor, k: jagged.JaggedTensor, v: jagged.JaggedTensor
-    ) -> jagged.JaggedTensor:
-        return jagged.scaled_dot_product_attention(q, k, v, causal=batch.causal)
-
-    if not backward:
-        forward = partial(attend, query, key, value)
-        return Variant("jagged", forward, lambda x: from_dlpack(x.values())), peers(batch)
-
-    cotangent = torch.randn(batch.query.shape, generator=torch.Generator().manual_seed(1))
-    of_output = jagged.JaggedTensor(cotangent, query.ragged())
-    ours = Variant(
-        "jagged",
-        lambda: jagged.vjp(attend, query, key, value)[1](of_output),
-        lambda gradients: torch.cat([from_dlpack(x.values()).flatten() for x in gradients]),
-    )
-    tracked = replace(batch, **{x: getattr(batch, x).detach().requires_grad_() for x in INPUTS})
-    return ours, {
-        peer: (with_backward(variant, tracked, cotangent) for variant in variants)
-        for peer, variants in peers(tracked).items()
-    }
 
 
 def warm_and_cold(name: str, variant: Variant) -> dict[str, Turn]:
-    return {name: partial(take_turn, variant.run), cold(name): partial(take_cold_turn, variant.run)}
+    return {name: partial(time_warm, variant.run), cold(name): partial(time_cold, variant.run)}
 
 
 def own_turns(
@@ -131,15 +35,15 @@ def own_turns(
 
     def on_one_thread() -> float:
         with alone:
-            return take_turn(ours.run)
+            return time_warm(ours.run)
 
     if threads > 1:
         turns[ONE_THREAD] = on_one_thread
     for name in [] if backward else HALVES:
         rounded = {x: getattr(batch, x).to(getattr(torch, name)) for x in INPUTS}
-        half, _ = contest(replace(batch, **rounded), backward)
-        check(name, half.unpack(half.run()), expected, HALF_TOLERANCE)
-        turns[name] = partial(take_turn, half.run)
+        half, _ = set_up_contest(replace(batch, **rounded), backward)
+        check_output(name, half.unpack(half.run()), expected, HALF_TOLERANCE)
+        turns[name] = partial(time_warm, half.run)
     return turns
 
 
@@ -152,9 +56,9 @@ def compare(
     backward: bool,
 ) -> Result:
     batch = random_batch(workload, torch.Generator().manual_seed(0), torch.float32)
-    ours, others = contest(batch, backward)
+    ours, others = set_up_contest(batch, backward)
     torch.set_num_threads(threads)
-    # The way back takes five products to the forward's two, and moves twice as much.
+    # The backward pass takes five products to the forward's two, and moves twice as much.
     flops, elements = (3.5, 3) if backward else (1, 1)
     result = Result(
         workload["name"], threads, flops * workload["flops"], 4 * elements * workload["elements"]
@@ -167,7 +71,7 @@ def compare(
                 result.notes[peer] = "not asked for"
                 continue
             try:
-                variant = fastest(peer, variants, expected)
+                variant = fastest_variant(peer, variants, expected)
             except RuntimeError as error:
                 result.notes[peer] = f"not run: {str(error).splitlines()[0]}"
                 continue
@@ -191,14 +95,11 @@ def compare(
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--threads", type=int, nargs="+", default=[2])
-    parser.add_argument("--rounds", type=int, default=11, help="turns for each contestant")
+    add_threads_and_rounds(parser, rounds=11, several_thread_counts=True)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="time only these")
     parser.add_argument("--backward", action="store_true", help="time forward plus backward")
     parser.add_argument("--chart", type=Path, help="draw the first thread count to this file")
     options, workloads = parse(parser, "cpu")
-    if min(options.rounds, *options.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
 
     keep_freed_memory()
     try:

@@ -17,6 +17,8 @@ import pyarrow as pa
 import torch
 
 import jagged
+from report import markdown
+from workloads import positive_int
 
 TARGET_MS = 5
 # Takes a column in, and gives a function that reads its lengths back, outside the timing.
@@ -88,24 +90,23 @@ def milliseconds(name: str, column: pa.Array, calls: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--calls", type=int, default=51, help="for each contestant")
+    parser.add_argument("--rows", type=positive_int, default=1_000_000)
+    parser.add_argument("--calls", type=positive_int, default=51, help="for each contestant")
     options = parser.parse_args()
-    if min(options.rows, options.calls) < 1:
-        parser.error("--rows and --calls must be at least 1")
 
     warnings.filterwarnings("ignore", "The given NumPy array is not writable")
     torch.set_num_threads(1)
     print(f"{options.rows} lists of 0 to 16 float32, one thread, times in ms")
     print(f"The target is {TARGET_MS} ms for a million.\n")
-    print(f"| Column | {' | '.join(IMPORTERS)} |\n|---|{'--:|' * len(IMPORTERS)}")
+    rows = [["Column", *IMPORTERS]]
     with jagged.Context(threads=1):
         for kind, column in columns(options.rows):
             # Neither peer reads list views.
             names = ["jagged"] if pa.types.is_list_view(column.type) else IMPORTERS
             cells = dict.fromkeys(IMPORTERS, "-")
             cells |= {name: f"{milliseconds(name, column, options.calls):.2f}" for name in names}
-            print(f"| {kind} | {' | '.join(cells.values())} |")
+            rows.append([kind, *cells.values()])
+    print(markdown(rows, left=(0,)))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from gpu.cases import GROUPS, Case, Entrants, all_cases
+from gpu.cases import GROUPS, Case, RunOptions, all_cases
 from gpu.report import (
     ATTENTION_PEERS,
     COMPILED,
@@ -15,29 +15,31 @@ from gpu.report import (
     draw_chart,
     format_tables,
 )
-from gpu.worker import Spoiled, Worker
-from workloads import make_parser, parse
+from gpu.worker import Worker, WorkerDied
+from workloads import add_rounds, make_parser, parse
 
 
-def compare(worker: Worker, case: Case, entrants: Entrants, lasting: dict[str, str]) -> Result:
-    """Starts again, without the culprit, whenever a form spoils the worker.
+def compare(
+    worker: Worker, case: Case, run_options: RunOptions, skipped_forms: dict[str, str]
+) -> Result:
+    """Starts again, without the culprit, whenever a form kills the worker.
 
-    `lasting` keeps the forms that would cost the group's other cases the same time, with reasons.
+    `skipped_forms` keeps the forms that would delay the group's other cases too, with reasons.
     """
     from gpu.contest import contest
 
-    spoiled = dict(lasting)
+    failed_forms = dict(skipped_forms)
     while True:
         try:
-            result: Result = worker.call(contest, case, entrants, spoiled)
-        except Spoiled as error:
+            result: Result = worker.call(contest, case, run_options, failed_forms)
+        except WorkerDied as error:
             form, reason = error.args
             print(f"  {case}, {form or 'setting up'}: {reason}", file=sys.stderr)
             if not form:
                 return Result(case.group, case.name, failures=[f"not finished: {reason}"])
-            spoiled[form] = reason
+            failed_forms[form] = reason
             if reason.startswith((NO_CAPTURE, HUNG)):
-                lasting[form] = f"{reason}, on {case.name}"
+                skipped_forms[form] = f"{reason}, on {case.name}"
         else:
             return result
 
@@ -47,7 +49,7 @@ def main() -> None:
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS, help="in this order")
     parser.add_argument("--cases", nargs="+", help="run only these, as --list names them")
     parser.add_argument("--list", action="store_true", help="print the cases, and stop")
-    parser.add_argument("--rounds", type=int, default=11, help="turns for each contestant")
+    add_rounds(parser, 11)
     parser.add_argument("--compile", action="store_true", help="add torch.compile to the peers")
     peers = [*ATTENTION_PEERS, "PyTorch", COMPILED]
     parser.add_argument("--peers", nargs="*", choices=peers, help="time only these")
@@ -60,29 +62,29 @@ def main() -> None:
         if not set(options.cases) <= set(map(str, cases)):
             parser.error(f"--cases takes {', '.join(map(str, cases))}")
         cases = [case for case in cases if str(case) in options.cases]
-    if options.rounds < 1 or not cases:
-        parser.error("there must be at least one round and one case")
+    if not cases:
+        parser.error("there must be at least one case")
     if options.list:
         print(*cases, sep="\n")
         return
 
     from gpu.contest import measure_card
 
-    entrants = Entrants(not options.peers_only, options.peers, options.compile, options.rounds)
-    lasting: dict[str, dict[str, str]] = {group: {} for group in GROUPS}
+    run_options = RunOptions(not options.peers_only, options.peers, options.compile, options.rounds)
+    skipped_forms: dict[str, dict[str, str]] = {group: {} for group in GROUPS}
     results = []
     worker = Worker()
     try:
         card = worker.call(measure_card)
         for case in cases:
-            results.append(result := compare(worker, case, entrants, lasting[case.group]))
+            results.append(result := compare(worker, case, run_options, skipped_forms[case.group]))
             if options.json:
                 record = {"case": str(case), "card": asdict(card), "result": asdict(result)}
                 print(json.dumps(record), flush=True)
             else:
                 times = (f"{n} {s * 1e3:.4f} ms" for n, s in result.seconds.items() if s)
                 print(f"{case}: {', '.join(times)}", file=sys.stderr)
-    except Spoiled as error:
+    except WorkerDied as error:
         sys.exit(f"compare_cuda: {error.args[1]}")
     finally:
         worker.stop()

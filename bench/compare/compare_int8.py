@@ -12,20 +12,27 @@ from pydoc_data.topics import topics
 from typing import Literal
 
 import torch
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import hf_hub_download
 from onnxruntime.quantization import quantize_dynamic  # type: ignore[import-untyped]
-from onnxruntime.transformers.optimizer import optimize_model  # type: ignore[import-untyped]
 from transformers import AutoTokenizer
 
-import compare_generate
-from compare import keep_freed_memory
-from compare_encoder import fastest, random_texts, take_turn, wait_for_idle_threads
-from encoder_peers import MODEL, ONNX_MODEL, Forward, onnx_forward, ours, sorted_by_length
-from onnx_peers import EXPORTS, MODELS, imported, model_file
+from contestants import fastest_contestant, median_seconds
+from hub import MINILM, SMOLLM, model_folder
+from peers import decoder
+from peers.encoder import (
+    ONNX_MODEL,
+    Forward,
+    fuse,
+    onnx_forward,
+    ours,
+    random_ids,
+    sorted_by_length,
+)
+from peers.onnx_models import EXPORTS, MODELS, imported, model_file
 from report import markdown
-from workloads import make_parser, parse_for_encoders
+from timing import keep_freed_memory, median_of_rounds, wait_for_idle_threads
+from workloads import ENCODER_TIMER, add_threads_and_rounds, make_parser, parse_for_encoders
 
-BUILD = Path(__file__).parents[2] / "build/release"
 # On vectors of length 1. It tells a broken model from a quantized one.
 TOLERANCE = 0.1
 NEW_TOKENS = 64
@@ -43,8 +50,7 @@ def real_texts(repository: str, count: int) -> list[torch.Tensor]:
 
 def quantized_graphs(threads: int) -> dict[str, Forward]:
     published = Path(hf_hub_download(ONNX_MODEL, "onnx/model_quantized.onnx"))
-    exported = hf_hub_download(ONNX_MODEL, "onnx/model.onnx")
-    fused = optimize_model(exported, "bert", num_heads=12, hidden_size=384, opt_level=0)
+    fused = fuse(Path(hf_hub_download(ONNX_MODEL, "onnx/model.onnx")))
     with tempfile.TemporaryDirectory() as scratch:
         floats, own = Path(scratch) / "floats.onnx", Path(scratch) / "model.onnx"
         fused.save_model_to_file(str(floats))
@@ -59,24 +65,20 @@ def quantized_graphs(threads: int) -> dict[str, Forward]:
         return {name: onnx_forward(path.read_bytes(), threads) for name, path in paths.items()}
 
 
-def encoder_rows(workloads: dict[str, list[int]], threads: int, rounds: int) -> Rows:
+def encoder_rows(workloads: dict[str, list[int]], build: Path, threads: int, rounds: int) -> Rows:
     rows = [["MiniLM", "jagged, ms", "jagged in float32", "ONNX Runtime in int8"]]
     graphs = quantized_graphs(threads)
     for name, lengths in workloads.items():
-        texts = random_texts(lengths)
+        texts = random_ids(lengths)
         with tempfile.TemporaryDirectory() as scratch:
-            start = partial(
-                ours, BUILD / "bench/jagged-encoder-timer", texts, threads, Path(scratch)
-            )
+            start = partial(ours, build / ENCODER_TIMER, texts, threads, Path(scratch))
             with start("int8") as narrow, start("float32") as wide:
                 expected = wide.run()[1].clone()
                 forms = [x for n, run in graphs.items() for x in sorted_by_length(n, run, texts)]
-                peer = fastest(forms, expected, min(rounds, 3), TOLERANCE)
-                turns = [
-                    [take_turn(x, expected, TOLERANCE) for x in (narrow, wide, peer)]
-                    for _ in range(rounds)
-                ]
-        own, floats, theirs = map(statistics.median, zip(*turns, strict=True))
+                peer = fastest_contestant(forms, expected, min(rounds, 3), TOLERANCE)
+                contestants = {"int8": narrow, "float32": wide, "peer": peer}
+                seconds = median_seconds(contestants, expected, rounds, TOLERANCE)
+        own, floats, theirs = seconds.values()
         ratios = [f"{floats / own:.2f}x", f"{theirs / own:.2f}x ({peer.name})"]
         rows.append([name, f"{own * 1e3:.0f}", *ratios])
     return rows
@@ -109,7 +111,7 @@ def accuracy_rows(threads: int) -> Rows:
 
     for model in map(MODELS.__getitem__, ["MiniLM", "MPNet", "BERT-base"]):
         path = model_file(model)
-        texts = real_texts(MODEL if model.is_published else model.repository, 64)
+        texts = real_texts(MINILM if model.is_published else model.repository, 64)
         expected = imported(path, texts, threads).run()[1]
         share = f"{resident_bytes(path, 'int8') / resident_bytes(path, None):.1%}"
         add(model.name, imported(path, texts, threads, "int8").run()[1], expected, share)
@@ -119,16 +121,15 @@ def accuracy_rows(threads: int) -> Rows:
     return rows
 
 
-def decoder_rows(mixed: list[int], threads: int, rounds: int) -> Rows:
+def decoder_rows(mixed: list[int], build: Path, threads: int, rounds: int) -> Rows:
     # The tests import this file, and have no llama.cpp.
-    from llama_cpp_peer import LlamaCpp, write_gguf
+    from peers.llama import LlamaCpp, write_gguf
 
-    patterns = ["*.json", "*.txt", "model.safetensors"]
-    folder = snapshot_download(compare_generate.MODEL, allow_patterns=patterns)
+    folder = model_folder(SMOLLM)
     EXPORTS.mkdir(parents=True, exist_ok=True)
-    write_gguf(Path(folder), EXPORTS / "SmolLM2.gguf")
+    write_gguf(folder, EXPORTS / "SmolLM2.gguf")
     peer = LlamaCpp(EXPORTS / "SmolLM2.gguf", threads)
-    command = [str(BUILD / "tools/jagged-generate"), f"--model={folder}", f"--threads={threads}"]
+    command = [str(build / "tools/jagged-generate"), f"--model={folder}", f"--threads={threads}"]
     command += ["--weights=int8", "--ignore-eos"]
     works = {
         "One stream of 256 tokens": ([16], 256),
@@ -137,9 +138,9 @@ def decoder_rows(mixed: list[int], threads: int, rounds: int) -> Rows:
     }
     rows = [["SmolLM2-135M", "jagged, s", "llama.cpp in Q8_0"]]
     for name, (lengths, new_tokens) in works.items():
-        prompts = compare_generate.real_prompts(folder, lengths)
-        we = partial(compare_generate.ours, [*command, f"--max-new-tokens={new_tokens}"], prompts)
-        turn = partial(decoder_turn, expected=we()[1])
+        prompts = decoder.real_prompts(folder, lengths)
+        we = partial(decoder.ours, [*command, f"--max-new-tokens={new_tokens}"], prompts)
+        expected = we()[1]
         forms = {
             f"{flash=}, {unified=}": partial(
                 peer.generate, prompts, new_tokens, flash=flash, unified=unified
@@ -147,16 +148,16 @@ def decoder_rows(mixed: list[int], threads: int, rounds: int) -> Rows:
             for flash in (True, False)
             for unified in ([False, True] if len(prompts) > 1 else [False])
         }
-        best = min(forms.items(), key=lambda form, turn=turn: turn(form[1]))  # type: ignore[misc]
-        turns = [(turn(we), turn(best[1])) for _ in range(rounds)]
-        own, theirs = map(statistics.median, zip(*turns, strict=True))
-        rows.append([name, f"{own:.2f}", f"{theirs / own:.2f}x ({best[0]})"])
+        turns = {form: partial(decoder_turn, run, expected) for form, run in forms.items()}
+        trials = median_of_rounds(turns, 1)
+        best = min(trials, key=trials.__getitem__)
+        finalists = {"jagged": partial(decoder_turn, we, expected), best: turns[best]}
+        own, theirs = median_of_rounds(finalists, rounds).values()
+        rows.append([name, f"{own:.2f}", f"{theirs / own:.2f}x ({best})"])
     return rows
 
 
-def decoder_turn(
-    contestant: compare_generate.Contestant, expected: compare_generate.Lines
-) -> float:
+def decoder_turn(contestant: decoder.Generate, expected: decoder.Lines) -> float:
     """Two quantized models part at a near tie, so only their first tokens are compared."""
     wait_for_idle_threads()
     seconds, found = contestant()
@@ -169,21 +170,19 @@ def main() -> None:
     parts = ["encoder", "accuracy", "decoder"]
     parser = make_parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=7, help="turns for each contestant")
+    add_threads_and_rounds(parser, rounds=7)
     options, workloads = parse_for_encoders(parser)
-    if min(options.rounds, options.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
 
     keep_freed_memory()
     print(f"{options.threads} thread(s); times as multiples of jagged's in int8")
     if "encoder" in options.parts:
-        rows = encoder_rows(workloads, options.threads, options.rounds)
+        rows = encoder_rows(workloads, options.build, options.threads, options.rounds)
         print(f"\n{markdown(rows)}\n\nonnxruntime {version('onnxruntime')}", flush=True)
     if "accuracy" in options.parts:
         print(f"\n{markdown(accuracy_rows(options.threads))}", flush=True)
     if "decoder" in options.parts:
-        rows = decoder_rows([*workloads.values()][-1], options.threads, min(options.rounds, 3))
+        mixed = [*workloads.values()][-1]
+        rows = decoder_rows(mixed, options.build, options.threads, min(options.rounds, 3))
         print(f"\n{markdown(rows)}\n\nllama-cpp-python {version('llama-cpp-python')}")
 
 

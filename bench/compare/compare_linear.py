@@ -2,17 +2,20 @@
 
 import argparse
 import itertools
-import statistics
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch.utils.dlpack import from_dlpack
 
 import jagged
-from compare import check, keep_freed_memory, take_turn
+from contestants import check_output
+from report import markdown
+from timing import keep_freed_memory, median_of_rounds, time_warm
+from workloads import add_threads_and_rounds
 
 # The inputs and outputs of each.
 LAYERS = {
@@ -99,28 +102,21 @@ def compare(case: Case, threads: int, rounds: int) -> LinearResult:
     def checked(name: str, prepare: Prepare) -> Layer:
         copies = 1 if case.cached else UNCACHED_BYTES // weight.nbytes
         layers = itertools.cycle([prepare(weight.clone()) for _ in range(copies)])
-        check(name, from_dlpack(next(layers)()), expected)
+        check_output(name, from_dlpack(next(layers)()), expected)
         return lambda: next(layers)()
 
     torch.set_num_threads(threads)
     with jagged.Context(threads=threads):
         forms = dict(torch_forms(x, bias)) | {"packed": packed, "unpacked": unpacked}
-        runs = {name: checked(name, prepare) for name, prepare in forms.items()}
-        times: dict[str, list[float]] = {name: [] for name in runs}
-        for _ in range(rounds):
-            for name, run in runs.items():
-                times[name].append(take_turn(run))
-    seconds = {name: statistics.median(turns) for name, turns in times.items()}
+        turns = {name: partial(time_warm, checked(name, form)) for name, form in forms.items()}
+        seconds = median_of_rounds(turns, rounds)
     peers = seconds.keys() - {"packed", "unpacked"}
     return LinearResult(case, seconds, min(peers, key=seconds.__getitem__))
 
 
 def format_table(results: list[LinearResult]) -> str:
-    lines = [
-        "| Layer | M, K, N | Weight | jagged | GFLOP/s | Unpacked | F.linear "
-        "| PyTorch's best | Its form | Speed-up |",
-        "|---|---|---|--:|--:|--:|--:|--:|---|--:|",
-    ]
+    heading = ["Layer", "M, K, N", "Weight", "jagged", "GFLOP/s", "Unpacked", "F.linear"]
+    rows = [[*heading, "PyTorch's best", "Its form", "Speed-up"]]
     for result in results:
         case, seconds = result.case, result.seconds
         inputs, outputs = LAYERS[case.layer]
@@ -134,17 +130,14 @@ def format_table(results: list[LinearResult]) -> str:
             result.strongest,
             f"{seconds[result.strongest] / seconds['packed']:.2f}x",
         ]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        rows.append(cells)
+    return markdown(rows, left=(0, 1, 2, 8))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=7, help="turns for each contestant")
+    add_threads_and_rounds(parser, rounds=7)
     options = parser.parse_args()
-    if min(options.rounds, options.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
 
     keep_freed_memory()
     results = []

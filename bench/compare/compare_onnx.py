@@ -1,6 +1,5 @@
 """Times ONNX files on jagged, ONNX Runtime and OpenVINO, after checking every output."""
 
-import statistics
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -10,16 +9,16 @@ from pathlib import Path
 
 import torch
 
-from compare import keep_freed_memory
-from compare_encoder import fastest, random_texts, take_turn
-from encoder_peers import ours
-from onnx_peers import MODELS, Model, imported, measure_import, model_file, peers_of
+from contestants import fastest_contestant, median_seconds
+from peers.encoder import ours, random_ids
+from peers.onnx_models import MODELS, Model, imported, measure_import, model_file, peers_of
 from report import markdown
-from workloads import make_parser, parse_for_encoders
+from timing import keep_freed_memory
+from workloads import ENCODER_TIMER, add_threads_and_rounds, make_parser, parse_for_encoders
 
 
 def first_texts(lengths: list[int], tokens: int) -> list[torch.Tensor]:
-    texts = random_texts(lengths)
+    texts = random_ids(lengths)
     return texts[: max(1, sum(total <= tokens for total in accumulate(map(len, texts))))]
 
 
@@ -39,32 +38,25 @@ def compare(
         contestants = {"jagged": imported(path, texts, threads)}
         expected = contestants["jagged"].run()[1]
         for peer, variants in variants_of(texts).items():
-            contestants[peer] = fastest(variants, expected, trials=min(rounds, 3))
+            contestants[peer] = fastest_contestant(variants, expected, trials=min(rounds, 3))
         with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
             if model.is_published:
                 own = ours(timer, texts, threads, Path(scratch))
                 contestants["hand-written"] = stack.enter_context(own)
-            turns = [[take_turn(x, expected) for x in contestants.values()] for _ in range(rounds)]
-        seconds = [statistics.median(column) for column in zip(*turns, strict=True)]
-        cells = [
-            f"{time / seconds[0]:.2f}x ({who.name})"
-            for time, who in zip(seconds, contestants.values(), strict=True)
-        ]
+            seconds = median_seconds(contestants, expected, rounds)
+        base = seconds["jagged"]
+        cells = [f"{seconds[who] / base:.2f}x ({x.name})" for who, x in contestants.items()]
         tokens = str(sum(map(len, texts)))
-        rows.append([model.name, workload, tokens, f"{seconds[0] * 1e3:.0f}", *[*cells, ""][1:4]])
+        rows.append([model.name, workload, tokens, f"{base * 1e3:.0f}", *[*cells, ""][1:4]])
     return rows
 
 
 def main() -> None:
     parser = make_parser(__doc__)
-    default_timer = Path(__file__).parents[2] / "build/release/bench/jagged-encoder-timer"
-    parser.add_argument("--timer", type=Path, default=default_timer, help="jagged-encoder-timer")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=7, help="turns for each contestant")
+    add_threads_and_rounds(parser, rounds=7)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     options, workloads = parse_for_encoders(parser)
-    if min(options.rounds, options.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
+    timer = options.build / ENCODER_TIMER
 
     keep_freed_memory()
     header = [
@@ -81,7 +73,7 @@ def main() -> None:
         path = model_file(model)
         imports.append(f"- {model.name}: {measure_import(path)}")
         if model.tokens > 0:
-            rows += compare(model, path, workloads, options.timer, options.threads, options.rounds)
+            rows += compare(model, path, workloads, timer, options.threads, options.rounds)
     versions = ", ".join(f"{p} {version(p)}" for p in ("onnxruntime", "openvino"))
     print(f"float32, {options.threads} thread(s), {versions}")
     print(f"Times as multiples of jagged's, with each peer's fastest form\n\n{markdown(rows)}")

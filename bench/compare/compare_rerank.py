@@ -18,17 +18,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from huggingface_hub import snapshot_download
-from onnxruntime.transformers.optimizer import optimize_model  # type: ignore[import-untyped]
 from sentence_transformers import CrossEncoder
 from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerBase
 
-from compare import keep_freed_memory
-from compare_encoder import fastest, take_turn
-from encoder_peers import Contestant, onnx_session, timed_by
+from contestants import Contestant, fastest_contestant, median_seconds
+from hub import model_folder
+from peers.encoder import exported_and_fused, onnx_session, timed_by
 from report import markdown
 from running_server import post_all, running_server
-from workloads import make_parser, parse_for_server
+from timing import keep_freed_memory
+from workloads import ENCODER_TIMER, make_parser, parse_for_server
 
 MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 QUERY_WORDS = 9
@@ -59,7 +58,7 @@ def random_requests(model: Path, lengths: list[int], count: int) -> list[dict[st
     ]
 
 
-def timing(name: str, score: Callable[[], Any]) -> Contestant:
+def timed(name: str, score: Callable[[], Any]) -> Contestant:
     def run() -> tuple[float, torch.Tensor]:
         start = time.perf_counter()
         scores = score()
@@ -83,8 +82,7 @@ def onnx_graphs(model: Path, scratch: Path) -> dict[str, bytes]:
             dynamic_axes=axes,
             dynamo=False,
         )
-    fused = optimize_model(str(file), "bert", num_heads=12, hidden_size=384, opt_level=0)
-    return {"exported": file.read_bytes(), "fused": fused.model.SerializeToString()}
+    return exported_and_fused(file)
 
 
 def onnx_variants(
@@ -108,7 +106,7 @@ def onnx_variants(
                 dict(tokenizer(group, padding=True, return_tensors="np")) for group in groups
             ]
             variants.append(
-                timing(f"{name} graph, batches of {size}", partial(score, session.run, batches))
+                timed(f"{name} graph, batches of {size}", partial(score, session.run, batches))
             )
     return variants
 
@@ -144,7 +142,7 @@ def compare(
     latencies: list[float] = []
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        timer = build / "bench/jagged-encoder-timer"
+        timer = build / ENCODER_TIMER
         offline = stack.enter_context(timed_by(timer, model, inputs, threads, scratch))
         server = stack.enter_context(
             running_server(build / "tools/jagged-serve", model, "--threads", threads)
@@ -152,42 +150,41 @@ def compare(
         expected = offline.run()[1].clone()
         peers = {
             "CrossEncoder": [
-                timing(f"batches of {size}", partial(cross_encoder.predict, pairs, batch_size=size))
+                timed(f"batches of {size}", partial(cross_encoder.predict, pairs, batch_size=size))
                 for size in BATCH_SIZES
             ],
             "ONNX Runtime": onnx_variants(
                 onnx_graphs(model, scratch), cross_encoder.tokenizer, pairs, threads
             ),
         }
-        best = {name: fastest(variants, expected, 1, TOLERANCE) for name, variants in peers.items()}
+        best = {
+            name: fastest_contestant(variants, expected, 1, TOLERANCE)
+            for name, variants in peers.items()
+        }
         print({name: peer.name for name, peer in best.items()}, file=sys.stderr)
-        contestants = [served(server.port, requests, clients, latencies), offline, *best.values()]
-        turns = [[take_turn(x, expected, TOLERANCE) for x in contestants] for _ in range(rounds)]
+        online = served(server.port, requests, clients, latencies)
+        contestants = {"online": online, "offline": offline, **best}
+        seconds = median_seconds(contestants, expected, rounds, TOLERANCE)
         alone = post_all(server.port, "/v1/rerank", requests[:clients], 1).latencies
-    own, jagged, *others = map(statistics.median, zip(*turns, strict=True))
+    own = seconds["online"]
     return {
         "documents": str(len(requests[0]["documents"])),
         "pairs/s": f"{len(pairs) / own:.0f}",
-        "of offline": f"{jagged / own:.0%}",
-        **{name: f"{seconds / own:.2f}x" for name, seconds in zip(best, others, strict=True)},
+        "of offline": f"{seconds['offline'] / own:.0%}",
+        **{name: f"{seconds[name] / own:.2f}x" for name in best},
         "median, ms": f"{np.percentile(latencies, 50) * 1e3:.0f}",
         "99th, ms": f"{np.percentile(latencies, 99) * 1e3:.0f}",
         "one client, ms": f"{statistics.median(alone) * 1e3:.0f}",
     }
 
 
-def model_folder() -> Path:
-    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
-
-
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--build", type=Path, default=Path(__file__).parents[2] / "build/release")
     options, workloads = parse_for_server(parser, rounds=5)
 
     keep_freed_memory()
     torch.set_num_threads(options.threads)
-    model, rows = model_folder(), {}
+    model, rows = model_folder(MODEL), {}
     for name, lengths in workloads.items():
         requests = random_requests(model, lengths, 2 * options.clients)
         rows[name] = compare(

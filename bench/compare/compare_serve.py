@@ -9,14 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
 from safetensors.numpy import load_file
 
+from hub import MINILM, model_folder
 from report import markdown
 from running_server import post_all, running_server
 from workloads import make_parser, parse_for_server
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_TOKENS = 256
 # Enough that starting and stopping the clients counts for little.
 LEAST_TOKENS = 20_000
@@ -55,22 +54,16 @@ def time_serve(port: int, texts: list[str], clients: int) -> tuple[float, list[b
 
 def main() -> None:
     parser = make_parser(__doc__)
-    default_programs = Path(__file__).parents[2] / "build/release/tools"
-    parser.add_argument("--programs", type=Path, default=default_programs, help="their folder")
     options, workloads = parse_for_server(parser, rounds=7)
 
-    model = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+    model, tools = model_folder(MINILM), options.build / "tools"
     rows = [["workload", "jagged-embed", "jagged-serve", "share"]]
-    with running_server(
-        options.programs / "jagged-serve", model, "--threads", options.threads
-    ) as server:
+    with running_server(tools / "jagged-serve", model, "--threads", options.threads) as server:
         for name, lengths in workloads.items():
             texts = random_texts(model, lengths)
             turns = []
             for _ in range(options.rounds):
-                batch, expected = time_embed(
-                    options.programs / "jagged-embed", model, texts, options.threads
-                )
+                batch, expected = time_embed(tools / "jagged-embed", model, texts, options.threads)
                 served, actual = time_serve(server.port, texts, options.clients)
                 if actual != expected:
                     sys.exit("an answer's bits differ from jagged-embed's")

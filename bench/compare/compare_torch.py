@@ -2,18 +2,20 @@
 
 import argparse
 import json
-import statistics
 import sys
 from dataclasses import replace
+from functools import partial
 
 import torch
 
 import jagged
 import jagged.torch
-from compare import INPUTS, check, contest, fastest, keep_freed_memory, take_turn
-from peers import Batch, Variant, random_batch, with_backward
+from attention_contest import INPUTS, set_up_contest
+from contestants import Variant, check_output, fastest_variant
+from peers.attention import Batch, random_batch, with_backward
 from report import PEERS, markdown
-from workloads import QUANTILES, lengths_of
+from timing import keep_freed_memory, median_of_rounds, time_warm
+from workloads import QUANTILES, add_threads_and_rounds, lengths_of
 
 WORKLOADS = ["sentences", "passages", "prompts"]
 # The most time that it may take, as a multiple of vjp's.
@@ -37,7 +39,7 @@ def under_autograd(batch: Batch) -> Variant:
         lambda output: output,
         (q, k, v),
     )
-    # That of `contest`.
+    # That of `set_up_contest`.
     cotangent = torch.randn(q.shape, generator=torch.Generator().manual_seed(1))
     return with_backward(forward, replace(batch, query=q, key=k, value=v), cotangent)
 
@@ -45,22 +47,19 @@ def under_autograd(batch: Batch) -> Variant:
 def compare(name: str, chosen: list[str], rounds: int) -> list[str]:
     """A row of the table."""
     batch = batch_of(name)
-    vjp, others = contest(batch, backward=True)
+    vjp, others = set_up_contest(batch, backward=True)
     expected = vjp.unpack(vjp.run())
     ours = under_autograd(batch)
-    check(ours.name, ours.unpack(ours.run()), expected)
+    check_output(ours.name, ours.unpack(ours.run()), expected)
     variants = {"ours": ours, "vjp": vjp}
     for peer in chosen:
         try:
-            variants[peer] = fastest(peer, others[peer], expected)
+            variants[peer] = fastest_variant(peer, others[peer], expected)
         except RuntimeError as error:
             print(f"  {peer} not run: {str(error).splitlines()[0]}", file=sys.stderr)
 
-    times: dict[str, list[float]] = {contestant: [] for contestant in variants}
-    for _ in range(rounds):
-        for contestant, variant in variants.items():
-            times[contestant].append(take_turn(variant.run))
-    seconds = {contestant: statistics.median(turns) for contestant, turns in times.items()}
+    turns = {contestant: partial(time_warm, x.run) for contestant, x in variants.items()}
+    seconds = median_of_rounds(turns, rounds)
     own, of_vjp = seconds.pop("ours"), seconds.pop("vjp")
     verdict = f"{TARGET:.2f}x: {'met' if own <= TARGET * of_vjp else 'missed'}"
     row = [name, f"{own * 1e3:.2f}", f"{of_vjp * 1e3:.2f}", f"{own / of_vjp:.2f}x", verdict]
@@ -73,13 +72,10 @@ def compare(name: str, chosen: list[str], rounds: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=11, help="turns for each contestant")
+    add_threads_and_rounds(parser, rounds=11)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="time only these")
     options = parser.parse_args()
-    if min(options.rounds, options.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
 
     keep_freed_memory()
     torch.set_num_threads(options.threads)

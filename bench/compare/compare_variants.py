@@ -2,24 +2,25 @@
 
 import argparse
 import os
-import statistics
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch.utils.dlpack import from_dlpack
 
 import jagged
-import maxsim_peers
+import peers.attention
+import peers.maxsim
+import peers.variants
 import variants
 import variants_jagged
-import variants_peers
-from compare import fastest, keep_freed_memory, take_turn
-from peers import Peers, Variant, peers
+from contestants import Peers, Variant, fastest_variant
 from report import markdown
+from timing import keep_freed_memory, median_of_rounds, time_warm
 from variants import Attention
-from workloads import histories, lengths_of
+from workloads import add_threads_and_rounds, histories, lengths_of
 
 PASSAGES_PER_SEQUENCE = 8
 
@@ -59,19 +60,19 @@ def ours(x: Attention) -> Variant:
 
 def in_jagged(x: Attention) -> Rival:
     """The call without the option, which should cost no more than a tenth of its speed."""
-    expected = torch.cat([x.plainly(i) for i in range(len(x.lengths))])
+    expected = torch.cat([x.reference(i) for i in range(len(x.lengths))])
     return Rival({"jagged": iter([ours(x)])}, 0.9, expected)
 
 
 def with_flex(others: Peers, x: Attention, compiled: bool) -> Peers:
-    return others | ({"FlexAttention": variants_peers.flex(x)} if compiled else {})
+    return others | ({"FlexAttention": peers.variants.flex(x)} if compiled else {})
 
 
 def maxsim(lengths: list[int], compiled: bool) -> Work:
     x = variants.retrieval(torch.randn, 1, 32, lengths, 128)
     rivals = {
-        "PyTorch": Rival(maxsim_peers.in_torch(x, compiled), 3),
-        "maxsim-cpu": Rival(maxsim_peers.in_maxsim_cpu(x), 2),
+        "PyTorch": Rival(peers.maxsim.in_torch(x, compiled), 3),
+        "maxsim-cpu": Rival(peers.maxsim.in_maxsim_cpu(x), 2),
     }
     return Work(Variant("jagged", variants_jagged.maxsim(x), from_dlpack), x.flops, rivals)
 
@@ -81,14 +82,14 @@ def relative_bias(lengths: list[int], compiled: bool) -> Work:
     x = variants.with_relative_bias(plain, torch.randn)
     rivals = {
         "no bias": in_jagged(plain),
-        "PyTorch": Rival(with_flex(variants_peers.masked(x), x, compiled), 1.5),
+        "PyTorch": Rival(with_flex(peers.variants.masked(x), x, compiled), 1.5),
     }
     return Work(ours(x), x.flops, rivals)
 
 
 def as_ranges(x: Attention, name: str, built_in: Attention, compiled: bool) -> Work:
     """PyTorch too may use its own way to the same result, which needs no mask."""
-    dense = peers(built_in.batch)
+    dense = peers.attention.in_torch(built_in.batch)
     others = with_flex({peer: dense[peer] for peer in ("loop", "buckets")}, x, compiled)
     return Work(ours(x), x.flops, {name: in_jagged(built_in), "PyTorch": Rival(others)})
 
@@ -106,7 +107,7 @@ def block_diagonal(lengths: list[int], compiled: bool) -> Work:
 
 def pointwise(lengths: list[int], compiled: bool) -> Work:
     x = variants.pointwise(variants.self_attention(torch.randn, lengths, 4, 64), torch.randn)
-    return Work(ours(x), x.flops, {"PyTorch": Rival(variants_peers.pointwise(x, compiled), 3.5)})
+    return Work(ours(x), x.flops, {"PyTorch": Rival(peers.variants.pointwise(x, compiled), 3.5)})
 
 
 WORKS: dict[str, tuple[Callable[[list[int], bool], Work], list[int]]] = {
@@ -121,27 +122,24 @@ WORKS: dict[str, tuple[Callable[[list[int], bool], Work], list[int]]] = {
 def compare(name: str, work: Work, rounds: int) -> list[Row]:
     output = work.ours.unpack(work.ours.run())
     rows = {x: Row(name, work.flops, 0, x, rival.target) for x, rival in work.rivals.items()}
-    runs: dict[tuple[str, str], Callable[[], object]] = {}
+    # By rival and peer.
+    own = ("", "jagged")
+    turns = {own: partial(time_warm, work.ours.run)}
     for rival_name, rival in work.rivals.items():
         expected = output if rival.expected is None else rival.expected
         for peer, forms in rival.peers.items():
             try:
-                variant = fastest(peer, forms, expected)
+                variant = fastest_variant(peer, forms, expected)
             except RuntimeError as error:
                 rows[rival_name].notes[peer] = f"not run: {str(error).splitlines()[0]}"
             else:
-                runs[rival_name, peer], rows[rival_name].notes[peer] = variant.run, variant.name
+                turns[rival_name, peer] = partial(time_warm, variant.run)
+                rows[rival_name].notes[peer] = variant.name
 
-    own: list[float] = []
-    times: dict[tuple[str, str], list[float]] = {key: [] for key in runs}
-    for _ in range(rounds):
-        own.append(take_turn(work.ours.run))
-        for key, run in runs.items():
-            times[key].append(take_turn(run))
-    for (rival_name, peer), turns in times.items():
-        rows[rival_name].peer_seconds[peer] = statistics.median(turns)
-    for row in rows.values():
-        row.seconds = statistics.median(own)
+    seconds = median_of_rounds(turns, rounds)
+    for rival_name, row in rows.items():
+        row.seconds = seconds[own]
+        row.peer_seconds = {peer: x for (of, peer), x in seconds.items() if of == rival_name}
     return list(rows.values())
 
 
@@ -167,13 +165,10 @@ def format_table(rows: list[Row]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=11, help="turns for each contestant")
+    add_threads_and_rounds(parser, rounds=11)
     parser.add_argument("--only", nargs="+", choices=WORKS, default=WORKS, help="run only these")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile's peers out")
     options = parser.parse_args()
-    if min(options.rounds, options.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
 
     keep_freed_memory()
     torch.set_num_threads(options.threads)

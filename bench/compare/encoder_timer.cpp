@@ -12,8 +12,7 @@ namespace {
 
 using namespace jagged::models;
 
-constexpr char kUsage[] =
-    R"(Usage: jagged-encoder-timer DIR IDS OUT THREADS float32|int8 [TOKEN_BUDGET]
+constexpr char kUsage[] = R"(Usage: jagged-encoder-timer DIR IDS OUT THREADS float32|int8
 Runs the model on the tensors `ids` and `lengths` of IDS, and `types` for a reranker, once for each
 line of standard input. It writes `results`, and prints the seconds that they took.
 )";
@@ -50,13 +49,12 @@ void time_on_request(const std::string& folder, const std::string& input, const 
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 6 && argc != 7) {
+  if (argc != 6) {
     std::cerr << kUsage;
     return 2;
   }
   try {
-    WorkerOptions options{.threads = std::stoi(argv[4])};
-    if (argc == 7) options.token_budget = std::stoll(argv[6]);
+    const WorkerOptions options{.threads = std::stoi(argv[4])};
     time_on_request(argv[1], argv[2], argv[3], options, argv[5] == std::string("int8"));
     return 0;
   } catch (const std::exception& error) {

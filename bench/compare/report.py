@@ -1,6 +1,7 @@
 """The table and the chart of a comparison."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -43,11 +44,15 @@ class Result:
         return best / self.seconds[cold("jagged")]
 
 
-def markdown(rows: list[list[str]]) -> str:
-    """A table whose first row is its heading."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    ruled = [rows[0], ["-" * (width - 1) + ":" for width in widths], *rows[1:]]
-    return "\n".join("| " + " | ".join(map(str.rjust, row, widths)) + " |" for row in ruled)
+def markdown(rows: list[list[str]], left: Container[int] = ()) -> str:
+    """A table whose first row is its heading. Columns not in `left` are aligned right."""
+    columns = []
+    for index, cells in enumerate(zip(*rows, strict=True)):
+        width = max(map(len, cells))
+        pad, end = (str.ljust, "-") if index in left else (str.rjust, ":")
+        heading, *body = (pad(cell, width) for cell in cells)
+        columns.append([heading, "-" * (width - 1) + end, *body])
+    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
 
 
 def format_ceilings(results: list[Result]) -> str:

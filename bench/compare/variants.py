@@ -1,4 +1,4 @@
-"""The inputs of attention's variants and of MaxSim, on any device, and their plain definitions."""
+"""The inputs of attention's variants and of MaxSim, on any device, and their references."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from itertools import accumulate
 import torch
 import torch.nn.functional as F
 
-from peers import Batch
+from peers.attention import Batch
 
 # Gives standard normal numbers of a shape.
 Normal = Callable[..., torch.Tensor]
@@ -93,7 +93,7 @@ class Attention:
             k, v = torch.cat([self.prefix[0], k]), torch.cat([self.prefix[1], v])
         return [x.transpose(0, 1) for x in (q, k, v)]
 
-    def plainly(self, i: int) -> torch.Tensor:
+    def reference(self, i: int) -> torch.Tensor:
         """Sequence i's output in float32."""
         q, k, v = (x.float() for x in self.sequence(i))
         products, added = q @ k.mT * q.shape[2] ** -0.5, self.addend(i)
@@ -185,7 +185,7 @@ class Retrieval:
         documents = (self.each_document[i] for i in members)
         return torch.stack([x[tokens.clamp(max=len(x) - 1)] for x in documents])
 
-    def plainly(self) -> torch.Tensor:
+    def reference(self) -> torch.Tensor:
         """[queries, documents] in float32."""
         best = [(self.queries.float() @ x.float().T).amax(1) for x in self.each_document]
         return torch.stack(best, dim=1).view(self.query_count, -1, len(best)).sum(1)

@@ -1,4 +1,4 @@
-"""The workloads that the comparisons run, as jagged-bench lists them."""
+"""The workloads that the comparisons run, as jagged-bench lists them, and their common flags."""
 
 import argparse
 import json
@@ -11,8 +11,11 @@ from statistics import NormalDist
 from typing import Any
 
 Workload = dict[str, Any]
-BENCH = Path(__file__).parents[2] / "build/release/bench/jagged-bench"
 QUANTILES = Path(__file__).parents[1] / "micro/workloads.json"
+BUILD = Path(__file__).parents[2] / "build/release"
+# Within a build folder.
+BENCH = "bench/jagged-bench"
+ENCODER_TIMER = "bench/jagged-encoder-timer"
 
 
 def shuffled(lengths: list[float]) -> list[int]:
@@ -37,13 +40,42 @@ def histories(count: int = 64, shortest: int = 20, longest: int = 2700) -> list[
     return shuffled([shortest * (longest / shortest) ** ((1 + z / normal[-1]) / 2) for z in normal])
 
 
+def positive_int(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {number}")
+    return number
+
+
+def add_rounds(parser: argparse.ArgumentParser, rounds: int) -> None:
+    parser.add_argument(
+        "--rounds", type=positive_int, default=rounds, help="turns for each contestant"
+    )
+
+
+def add_threads_and_rounds(
+    parser: argparse.ArgumentParser, rounds: int, several_thread_counts: bool = False
+) -> None:
+    if several_thread_counts:
+        parser.add_argument("--threads", type=positive_int, nargs="+", default=[2])
+    else:
+        parser.add_argument("--threads", type=positive_int, default=2)
+    add_rounds(parser, rounds)
+
+
+def require_built(parser: argparse.ArgumentParser, program: Path) -> Path:
+    if not program.is_file():
+        parser.error(f"{program} does not exist; run make build")
+    return program
+
+
 def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description,
         epilog="Other flags go to jagged-bench, such as --models, or --lengths FILE --heads 8.",
         allow_abbrev=False,
     )
-    parser.add_argument("--bench", type=Path, default=BENCH, help="the jagged-bench program")
+    parser.add_argument("--build", type=Path, default=BUILD, help="the programs' build folder")
+    parser.add_argument("--bench", type=Path, help="jagged-bench, if not the one in --build")
     parser.add_argument(
         "--workloads", type=Path, help="saved output of jagged-bench --print-workloads"
     )
@@ -56,13 +88,13 @@ def parse(
 ) -> tuple[argparse.Namespace, list[Workload]]:
     """The options, and the workloads that they choose."""
     options, bench_flags = parser.parse_known_args()
+    options.bench = options.bench or options.build / BENCH
     if options.workloads:
         if bench_flags or not options.workloads.is_file():
             parser.error("--workloads takes a file, and none of jagged-bench's flags")
         listing = options.workloads.read_bytes()
     else:
-        if not options.bench.is_file():
-            parser.error(f"{options.bench} does not exist; run make build")
+        require_built(parser, options.bench)
         command = [options.bench, "--print-workloads", "--device", device, *bench_flags]
         process = subprocess.run(command, stdout=subprocess.PIPE, check=False)
         if process.returncode != 0:
@@ -94,10 +126,6 @@ def parse_for_server(
     parser: argparse.ArgumentParser, rounds: int
 ) -> tuple[argparse.Namespace, dict[str, list[int]]]:
     """The same, with the flags of a comparison that puts jagged-serve under load."""
-    parser.add_argument("--threads", type=int, default=2)
+    add_threads_and_rounds(parser, rounds)
     parser.add_argument("--clients", type=int, default=32, choices=range(1, 129), metavar="N")
-    parser.add_argument("--rounds", type=int, default=rounds, help="turns for each contestant")
-    options, workloads = parse_for_encoders(parser)
-    if min(options.rounds, options.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
-    return options, workloads
+    return parse_for_encoders(parser)

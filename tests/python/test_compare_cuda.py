@@ -21,7 +21,7 @@ import gpu.report
 import gpu.worker
 import variants
 from checking.programs import Comparison
-from gpu.cases import Bert, Case, Decoder, Entrants, Linear, MaxSim, Norm, Variants
+from gpu.cases import Bert, Case, Decoder, Linear, MaxSim, Norm, RunOptions, Variants
 from gpu.forms import Source
 from gpu.report import FLASH, HOPPER, JAGGED, Result
 
@@ -31,7 +31,7 @@ pytestmark = pytest.mark.filterwarnings(
 
 CARD = gpu.report.Card("NVIDIA card", "2.0", copy_bandwidth=1e9, product_rate=4)
 LENGTHS = [5, 9, 2, 33]
-PEERS = Entrants(ours=False, rounds=2)
+PEERS = RunOptions(ours=False, rounds=2)
 
 
 def workload(queries=LENGTHS, causal=True):
@@ -277,7 +277,7 @@ def test_a_form_that_spoils_the_worker_costs_only_itself(
 
 def test_a_replay_that_writes_nothing_is_caught(worker, monkeypatch):
     monkeypatch.setattr(Graph, "replay", lambda self: None)
-    result = compare_cuda.compare(worker, TINY[0], Entrants(rounds=1), {})
+    result = compare_cuda.compare(worker, TINY[0], RunOptions(rounds=1), {})
     assert (result.seconds[JAGGED], result.seconds[FLASH]) == (None, None)
     assert "unwritten" in result.notes[0]
     assert "unwritten" in result.failures[0]

@@ -13,6 +13,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 import compare_generate
 import generate
 import jagged
+from hub import SMOLLM
+from peers.decoder import in_transformers, ours
 
 SWITCH = 40
 SMALL = {
@@ -347,7 +349,7 @@ QUESTIONS = [
 
 @pytest.fixture(scope="module")
 def smol():
-    folder = download(compare_generate.MODEL)
+    folder = download(SMOLLM)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     chats = [[{"role": "user", "content": text}] for text in QUESTIONS]
     prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
@@ -403,8 +405,8 @@ def test_the_comparison_checks_every_peer(tmp_path):
     make_model(tmp_path, "llama")
     prompts = random_prompts([3, 20, 9, 1])
     command = [TOOLS / "jagged-generate", f"--model={tmp_path}", "--max-new-tokens=3"]
-    we = partial(compare_generate.ours, command, prompts)
-    peers = compare_generate.peers(tmp_path, prompts, 3)
+    we = partial(ours, command, prompts)
+    peers = in_transformers(tmp_path, prompts, 3)
     assert len(compare_generate.compare(we, peers, rounds=1)) == 3
     with pytest.raises(SystemExit, match="other tokens"):
         compare_generate.compare(lambda: (1.0, we()[1][::-1]), peers, rounds=1)

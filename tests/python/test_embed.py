@@ -13,8 +13,9 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import AutoModel, AutoTokenizer
 
 import compare_encoder
-import encoder_peers
+from contestants import Contestant, checked_turn
 from minilm_attention import language_reference
+from peers.encoder import EncoderPeers
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,7 @@ def test_hidden_states_match_transformers_on_bert_base(tmp_path):
 
 
 def test_every_peer_computes_what_the_encoder_does():
-    peers, timer = encoder_peers.Peers(threads=1), BUILD / "bench/jagged-encoder-timer"
+    peers, timer = EncoderPeers(threads=1), BUILD / "bench/jagged-encoder-timer"
     result = compare_encoder.compare("tiny", [9, 0, 30], peers, timer, threads=1, rounds=1)
     assert result.tokens == 41
     assert len(result.seconds) == 4
@@ -133,6 +134,6 @@ def test_every_peer_computes_what_the_encoder_does():
 
 @pytest.mark.parametrize("wrong", [1.001, torch.nan])
 def test_a_wrong_vector_stops_the_comparison(wrong):
-    peer = encoder_peers.Contestant("peer", lambda: (1.0, torch.tensor([1, wrong])))
+    peer = Contestant("peer", lambda: (1.0, torch.tensor([1, wrong])))
     with pytest.raises(SystemExit, match="differs"):
-        compare_encoder.take_turn(peer, torch.ones(2))
+        checked_turn(peer, torch.ones(2))

@@ -8,10 +8,10 @@ from onnx_exports import VOCABULARY, export, tiny
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
-import compare_generate
 import compare_int8
 import jagged
-import onnx_peers
+from hub import SMOLLM
+from peers import decoder, onnx_models
 
 
 def test_linear_and_embedding_take_a_quantized_weight():
@@ -27,11 +27,11 @@ def test_linear_and_embedding_take_a_quantized_weight():
 
 
 def test_the_published_minilm_stays_close_in_a_quarter_of_the_memory():
-    path = onnx_peers.model_file(onnx_peers.MODELS["MiniLM"])
+    path = onnx_models.model_file(onnx_models.MODELS["MiniLM"])
     texts = compare_int8.real_texts(MINILM, 32)
-    found = onnx_peers.imported(path, texts, 2, "int8").run()[1]
-    assert (found * onnx_peers.imported(path, texts, 2).run()[1]).sum(1).mean() > 0.996
-    assert torch.equal(onnx_peers.imported(path, texts[5:6], 1, "int8").run()[1], found[5:6])
+    found = onnx_models.imported(path, texts, 2, "int8").run()[1]
+    assert (found * onnx_models.imported(path, texts, 2).run()[1]).sum(1).mean() > 0.996
+    assert torch.equal(onnx_models.imported(path, texts[5:6], 1, "int8").run()[1], found[5:6])
     with jagged.Context() as context:
         model = jagged.load_onnx(path, weights="int8")
         ids = jagged.from_sequences(texts[:1])
@@ -74,7 +74,7 @@ def test_jagged_embed(tmp_path):
 
 @pytest.fixture(scope="module")
 def smol():
-    return download(compare_generate.MODEL)
+    return download(SMOLLM)
 
 
 def prompts_file(folder, prompts):
@@ -82,7 +82,7 @@ def prompts_file(folder, prompts):
 
 
 def test_smollm2s_perplexity_is_within_one_percent(smol, tmp_path):
-    prompts = compare_generate.real_prompts(smol, [512] * 40)[::10]
+    prompts = decoder.real_prompts(smol, [512] * 40)[::10]
 
     def perplexity(mode):
         run(
@@ -104,7 +104,7 @@ def test_smollm2s_perplexity_is_within_one_percent(smol, tmp_path):
 
 
 def test_jagged_generate_gives_a_prompt_the_same_tokens_in_any_batch(smol, tmp_path):
-    prompts = compare_generate.real_prompts(smol, [30, 7, 130])
+    prompts = decoder.real_prompts(smol, [30, 7, 130])
 
     def generate(some):
         flags = ["--weights=int8", "--max-new-tokens=16", "--ignore-eos"]
@@ -114,7 +114,7 @@ def test_jagged_generate_gives_a_prompt_the_same_tokens_in_any_batch(smol, tmp_p
 
 
 def test_adapters_train_on_a_quantized_decoder(smol, tmp_path):
-    batch = prompts_file(tmp_path, compare_generate.real_prompts(smol, [20, 9]))
+    batch = prompts_file(tmp_path, decoder.real_prompts(smol, [20, 9]))
 
     def first_gradients(mode):
         run("jagged-decoder-probe", mode, smol, tmp_path / mode, 2, batch)

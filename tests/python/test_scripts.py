@@ -10,8 +10,10 @@ import compare_variants
 import hstu
 import minilm_attention
 import report
+import timing
 import workloads
 from ceilings import Ceilings
+from contestants import check_output
 
 
 @pytest.mark.parametrize(
@@ -26,8 +28,8 @@ from ceilings import Ceilings
 @pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 def test_every_peer_computes_what_jagged_does(queries, causal, backward, monkeypatch, tmp_path):
-    monkeypatch.setattr(compare, "SETTLE_SECONDS", 0)
-    monkeypatch.setattr(compare, "TURN_SECONDS", 1e-9)
+    monkeypatch.setattr(timing, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(timing, "TURN_SECONDS", 1e-9)
     workload = {
         "name": "tiny",
         "query_lengths": queries,
@@ -41,7 +43,7 @@ def test_every_peer_computes_what_jagged_does(queries, causal, backward, monkeyp
     }
     result = compare.compare(
         workload,
-        Ceilings(workloads.BENCH),
+        Ceilings(workloads.BUILD / workloads.BENCH),
         threads=2,
         rounds=1,
         chosen=report.PEERS,
@@ -60,8 +62,8 @@ def test_every_peer_computes_what_jagged_does(queries, causal, backward, monkeyp
 @pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
 @torch.no_grad()
 def test_every_peer_of_a_variant_computes_what_jagged_does(name, monkeypatch):
-    monkeypatch.setattr(compare, "SETTLE_SECONDS", 0)
-    monkeypatch.setattr(compare, "TURN_SECONDS", 1e-9)
+    monkeypatch.setattr(timing, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(timing, "TURN_SECONDS", 1e-9)
     monkeypatch.setattr(torch, "compile", lambda function, **options: function)
     torch.manual_seed(0)
     make, _ = compare_variants.WORKS[name]
@@ -107,7 +109,7 @@ def test_results_are_shares_of_the_ceilings():
 @pytest.mark.parametrize("wrong", [1.001, torch.nan])
 def test_a_wrong_output_stops_the_comparison(wrong):
     with pytest.raises(SystemExit, match="differs"):
-        compare.check("peer", torch.tensor([1, wrong]), torch.ones(2))
+        check_output("peer", torch.tensor([1, wrong]), torch.ones(2))
 
 
 def test_minilm_layers_match_pytorch_on_real_text():

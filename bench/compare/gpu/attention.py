@@ -6,10 +6,11 @@ from itertools import accumulate
 
 import torch
 
-from gpu.forms import Forms, Problem, Source, attend_plainly, ours, sample
+from contestants import Variant
+from gpu.forms import Forms, Problem, Source, ours, reference_attention, sample
 from gpu.peers import PEER_FORMS, cudnn_backward, flash_backward
 from gpu.report import DETERMINISTIC, FLASH, GPU_LENGTHS, HOPPER, JAGGED
-from peers import Batch, Variant, random_batch
+from peers.attention import Batch, random_batch
 from workloads import Workload
 
 
@@ -18,7 +19,7 @@ def reference(batch: Batch) -> dict[int, torch.Tensor]:
     outputs = {}
     for i in sample(batch.key_lengths):
         q, k, v = batch.sequences[i]
-        outputs[starts[i]] = attend_plainly(q, k, v, batch.causal)
+        outputs[starts[i]] = reference_attention(q, k, v, batch.causal)
     return outputs
 
 
@@ -46,7 +47,7 @@ def reference_gradients(batch: Batch, cotangent: torch.Tensor) -> dict[int, torc
         # A head at a time, since autograd keeps the weights.
         for head in range(q.shape[1]):
             shared = [head // batch.group]
-            output = attend_plainly(q[:, [head]], k[:, shared], v[:, shared], batch.causal)
+            output = reference_attention(q[:, [head]], k[:, shared], v[:, shared], batch.causal)
             output.backward(rows[:, [head]])
         gradients[starts[i]] = torch.cat([x.grad for x in (q, k, v) if x.grad is not None], dim=1)
     return gradients

@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 
+from contestants import Variant
 from gpu.cases import Bert
-from gpu.forms import Copied, Forms, Problem, Source, attend_plainly, ours, sample
+from gpu.forms import Copied, Forms, Problem, Source, ours, reference_attention, sample
 from gpu.peers import VARLEN, offsets
 from gpu.report import COMPILED, HOPPER, JAGGED, PADDED
-from peers import Variant
 
 EPS = 1e-12
 # Those that take a mask. Which one PyTorch would choose depends on its version, not on speed.
@@ -137,7 +137,9 @@ def reference(model: Inputs) -> dict[int, torch.Tensor]:
     for i in sample(model.shape.lengths):
         ids = model.ids[starts[i] : starts[i + 1]]
         positions = torch.arange(len(ids), device=ids.device)
-        outputs[starts[i]] = encode(exact, ids, positions, partial(attend_plainly, causal=False))
+        outputs[starts[i]] = encode(
+            exact, ids, positions, partial(reference_attention, causal=False)
+        )
     return outputs
 
 

@@ -82,7 +82,7 @@ class Case:
 
 
 @dataclass
-class Entrants:
+class RunOptions:
     """Who takes part, and for how many turns."""
 
     ours: bool = True

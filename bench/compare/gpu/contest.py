@@ -15,11 +15,11 @@ import gpu.bert
 import gpu.decoder
 import gpu.layers
 import gpu.variants
-from gpu.cases import Case, Entrants
+from contestants import Variant
+from gpu.cases import Case, RunOptions
 from gpu.forms import Copied, Problem, Source
 from gpu.report import COMPILED, HOPPER, NO_CAPTURE, OURS, Card, Result, describe
 from gpu.worker import Announce
-from peers import Variant
 
 PROBLEMS: dict[str, Callable[[Any, Source], Problem]] = {
     "attention": gpu.attention.forward,
@@ -153,7 +153,7 @@ class Trials:
     problem: Problem
     result: Result
     # The forms that ended an earlier attempt, with the reasons.
-    spoiled: dict[str, str]
+    failed_forms: dict[str, str]
     announce: Announce
 
     def complain(self, name: str, key: str, reason: str) -> None:
@@ -171,7 +171,7 @@ class Trials:
 
     def try_form(self, name: str, variants: tuple[Variant, ...]) -> tuple[float, Entry] | None:
         key = f"{name} ({variants[0].name})"
-        reason = self.spoiled.get(key, "")
+        reason = self.failed_forms.get(key, "")
         eagerly = reason.startswith(NO_CAPTURE)
         if reason:
             self.complain(name, key, f"timed eagerly as it {reason}" if eagerly else reason)
@@ -189,8 +189,8 @@ class Trials:
         return seconds, entry
 
     def fastest(self, name: str) -> Entry | None:
-        if name in self.spoiled:
-            self.complain(name, name, self.spoiled[name])
+        if name in self.failed_forms:
+            self.complain(name, name, self.failed_forms[name])
             return None
         self.announce(name)
         try:
@@ -210,15 +210,17 @@ def side_stream() -> torch.cuda.Stream:
     return torch.cuda.Stream()
 
 
-def takes_part(name: str, entrants: Entrants) -> bool:
+def takes_part(name: str, options: RunOptions) -> bool:
     if name in OURS:
-        return entrants.ours and (name != HOPPER or torch.cuda.get_device_capability()[0] == 9)
-    is_named = entrants.peers is None or name.startswith(tuple(entrants.peers))
-    return is_named and (entrants.compiled or not name.startswith(COMPILED))
+        return options.ours and (name != HOPPER or torch.cuda.get_device_capability()[0] == 9)
+    is_named = options.peers is None or name.startswith(tuple(options.peers))
+    return is_named and (options.compiled or not name.startswith(COMPILED))
 
 
-def contest(case: Case, entrants: Entrants, spoiled: dict[str, str], announce: Announce) -> Result:
-    if entrants.compiled:
+def contest(
+    case: Case, options: RunOptions, failed_forms: dict[str, str], announce: Announce
+) -> Result:
+    if options.compiled:
         # After a few shapes it would silently run eagerly.
         torch.compiler.reset()
     with torch.no_grad(), torch.cuda.stream(side_stream()):
@@ -226,15 +228,15 @@ def contest(case: Case, entrants: Entrants, spoiled: dict[str, str], announce: A
         source = Source(torch.Generator("cuda").manual_seed(0), torch.bfloat16, cache_bytes)
         problem = PROBLEMS[case.group](case.shape, source)
         result = Result(case.group, case.name, problem.flops, problem.useful_bytes)
-        trials = Trials(problem, result, spoiled, announce)
-        names = [name for name in problem.contestants if takes_part(name, entrants)]
+        trials = Trials(problem, result, failed_forms, announce)
+        names = [name for name in problem.contestants if takes_part(name, options)]
         entries = {name: entry for name in names if (entry := trials.fastest(name))}
         turns: dict[str, list[float]] = {name: [] for name in names}
-        for _ in range(entrants.rounds):
+        for _ in range(options.rounds):
             for name, entry in entries.items():
                 announce(entry.key)
                 turns[name].append(entry.take_turn())
     result.seconds = {name: statistics.median(x) if x else None for name, x in turns.items()}
-    if not entries and not entrants.ours:
+    if not entries and not options.ours:
         result.failures.append("no contestant ran")
     return result

@@ -8,11 +8,11 @@ from itertools import accumulate
 import torch
 import torch.nn.functional as F
 
+from contestants import Variant
 from gpu.cases import Decoder
-from gpu.forms import Forms, Problem, Source, attend_plainly, ours, sample
+from gpu.forms import Forms, Problem, Source, ours, reference_attention, sample
 from gpu.peers import VARLEN, offsets
 from gpu.report import COMPILED, JAGGED
-from peers import Variant
 
 EPS = 1e-5
 ROPE_BASE = 500_000
@@ -143,7 +143,7 @@ def reference(model: Inputs) -> dict[int, torch.Tensor]:
             past = slice(starts[i], starts[i + 1] - 1)
             keys = torch.cat([model.keys[layer, past], k[row, None]])
             values = torch.cat([model.values[layer, past], v[row, None]])
-            outputs.append(attend_plainly(q[row, None], keys, values, causal=False))
+            outputs.append(reference_attention(q[row, None], keys, values, causal=False))
         return torch.cat(outputs)
 
     return dict(zip(members, stepper(exact, compiled=False)(attend).split(1), strict=True))

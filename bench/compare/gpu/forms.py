@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from peers import Variant
+from contestants import Variant
 
 SAMPLED_SEQUENCES = 8
 
@@ -83,7 +83,9 @@ def sample(lengths: list[int]) -> list[int]:
     return sorted({order[n * (len(order) - 1) // last] for n in range(SAMPLED_SEQUENCES)})
 
 
-def attend_plainly(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
+def reference_attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool
+) -> torch.Tensor:
     """One sequence in float32, a head at a time so that the scores fit."""
     hidden = torch.full((len(q), len(k)), causal, device=q.device).triu(len(k) - len(q) + 1)
     group = q.shape[1] // k.shape[1]

@@ -6,10 +6,10 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
+from contestants import Variant
 from gpu.cases import Linear, Norm
 from gpu.forms import Forms, Problem, Source, joined, ours
 from gpu.report import COMPILED, JAGGED
-from peers import Variant
 
 EPS = 1e-5
 CHECKED_ROWS = 16

@@ -14,11 +14,12 @@ import gpu.bert
 import gpu.decoder
 import jagged
 import variants_jagged
+from contestants import Variant
 from gpu.cases import Norm
 from gpu.forms import joined
 from gpu.peers import offsets
 from jagged import JaggedTensor, Ragged, Tensor
-from peers import Batch, Variant
+from peers.attention import Batch
 from variants import Attention, Retrieval
 
 PAGE_SIZE = 16

@@ -14,8 +14,9 @@ import torch.nn.functional as F
 import torch.utils.deterministic
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from contestants import Variant
 from gpu.forms import Forms, joined
-from peers import Batch, Variant
+from peers.attention import Batch
 
 # The offsets of queries and of keys, and the longest of each.
 Varlen = tuple[torch.Tensor, torch.Tensor, int, int]

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
-import maxsim_peers
+import peers.maxsim
+import peers.variants
 import variants
-import variants_peers
+from contestants import Variant
 from gpu.cases import MaxSim, Variants
 from gpu.forms import Forms, Problem, Source, ours, sample
 from gpu.report import COMPILED, FLEX, JAGGED, PADDED
-from peers import Variant, groupings
+from peers.attention import groupings
 
 
 def attention(shape: Variants, source: Source) -> Problem:
@@ -23,14 +24,14 @@ def attention(shape: Variants, source: Source) -> Problem:
     inputs = [first, *(draw() for _ in source.sets(useful_bytes)[1:])]
     contestants: dict[str, Forms] = {
         JAGGED: ours("attention_variant"),
-        PADDED: partial(variants_peers.padded, compiled=False),
+        PADDED: partial(peers.variants.padded, compiled=False),
     }
     if first.pointwise:
         # FlexAttention always takes a softmax.
-        contestants[f"{COMPILED}, padded"] = partial(variants_peers.padded, compiled=True)
+        contestants[f"{COMPILED}, padded"] = partial(peers.variants.padded, compiled=True)
     else:
-        contestants[FLEX] = variants_peers.flex
-    expected = {first.starts[i]: inputs[-1].plainly(i) for i in sample(shape.lengths)}
+        contestants[FLEX] = peers.variants.flex
+    expected = {first.starts[i]: inputs[-1].reference(i) for i in sample(shape.lengths)}
     return Problem(first.flops, useful_bytes, inputs, contestants, expected)
 
 
@@ -46,7 +47,7 @@ def maxsim(shape: MaxSim, source: Source) -> Problem:
     def peer(ways: list[str], compiled: bool, x: variants.Retrieval) -> Iterator[Variant]:
         for _, name, groups in groupings(lengths):
             if name in ways:
-                yield from maxsim_peers.in_buckets(x, name, groups, compiled)
+                yield from peers.maxsim.in_buckets(x, name, groups, compiled)
 
     contestants: dict[str, Forms] = {
         JAGGED: ours("maxsim"),
@@ -54,4 +55,4 @@ def maxsim(shape: MaxSim, source: Source) -> Problem:
         "PyTorch, buckets": partial(peer, ["lengths within 25%", "lengths within 50%"], False),
         f"{COMPILED}, padded": partial(peer, ["one call"], True),
     }
-    return Problem(inputs[0].flops, useful_bytes, inputs, contestants, {0: inputs[-1].plainly()})
+    return Problem(inputs[0].flops, useful_bytes, inputs, contestants, {0: inputs[-1].reference()})

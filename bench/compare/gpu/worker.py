@@ -1,4 +1,4 @@
-"""The process that uses the GPU. A fault or a failed capture spoils it, so any error ends it."""
+"""The process that uses the GPU. Any error ends it, as CUDA is unusable after a fault."""
 
 from collections.abc import Callable
 from multiprocessing import get_context
@@ -16,7 +16,7 @@ COMPILING_PATIENCE = 120.0
 Announce = Callable[[str], None]
 
 
-class Spoiled(Exception):
+class WorkerDied(Exception):
     """The form that was running when the worker ended, or "", and the reason."""
 
 
@@ -72,4 +72,4 @@ class Worker:
         if kind == "result":
             return content
         self.stop()
-        raise Spoiled(form, content)
+        raise WorkerDied(form, content)

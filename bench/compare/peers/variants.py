@@ -1,4 +1,4 @@
-"""The ways to run attention's variants without jagged, prepared by the rules of peers.py."""
+"""The ways to run attention's variants without jagged, prepared by the rules of attention.py."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,13 +10,12 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.utils.rnn import pad_sequence
 
+from contestants import Peers, Variant
 from gpu.forms import Copied
-from peers import (
+from peers.attention import (
     MAX_SCORE_BYTES,
     Batch,
     Bucket,
-    Peers,
-    Variant,
     bucketed,
     by_grouping,
     by_products,

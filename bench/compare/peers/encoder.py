@@ -7,35 +7,37 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import onnxruntime  # type: ignore[import-untyped]
 import torch
 import torch.nn.functional as F
-from huggingface_hub import hf_hub_download, snapshot_download
-from onnxruntime.transformers.optimizer import optimize_model  # type: ignore[import-untyped]
+from huggingface_hub import hf_hub_download
+from onnxruntime.transformers import optimizer  # type: ignore[import-untyped]
 from safetensors.torch import load_file, save_file
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+from contestants import Contestant
+from hub import MINILM, model_folder
+
 ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"
+MAX_TOKENS = 256
 SUB_BATCH_SIZES = [1, 2, 4, 8, 16, 32, 64, 128]
 
 # From padded ids and their mask, to the last hidden states.
 Forward = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
-@dataclass
-class Contestant:
-    name: str
-    # Gives the seconds that it took, and a vector for each text.
-    run: Callable[[], tuple[float, torch.Tensor]]
-
-
-def model_folder() -> Path:
-    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+def random_ids(lengths: list[int]) -> list[torch.Tensor]:
+    """Ids of ordinary tokens between [CLS] and [SEP], cut at the model's limit."""
+    generator = torch.Generator().manual_seed(0)
+    texts = []
+    for length in lengths:
+        ids = torch.randint(1000, 30000, (min(max(length, 2), MAX_TOKENS),), generator=generator)
+        ids[0], ids[-1] = 101, 102
+        texts.append(ids)
+    return texts
 
 
 def in_batches(
@@ -47,14 +49,15 @@ def in_batches(
         ids = pad_sequence([texts[i] for i in group], batch_first=True)
         mask = pad_sequence([torch.ones_like(texts[i]) for i in group], batch_first=True)
         batches.append((ids, mask, (mask / mask.sum(1, keepdim=True))[:, None].numpy()))
-    places = torch.cat(groups).argsort()
+    inverse_order = torch.cat(groups).argsort()
 
     def run() -> tuple[float, torch.Tensor]:
         start = time.perf_counter()
         # NumPy pools, since PyTorch's threads would compete with ONNX Runtime's.
         means = [weights @ forward(ids, mask).numpy() for ids, mask, weights in batches]
         seconds = time.perf_counter() - start
-        return seconds, F.normalize(torch.cat([torch.from_numpy(m[:, 0]) for m in means]))[places]
+        vectors = F.normalize(torch.cat([torch.from_numpy(m[:, 0]) for m in means]))
+        return seconds, vectors[inverse_order]
 
     return Contestant(name, run)
 
@@ -66,6 +69,18 @@ def sorted_by_length(name: str, forward: Forward, texts: list[torch.Tensor]) -> 
         for size in SUB_BATCH_SIZES
         if size < 2 * len(texts)
     ]
+
+
+def fuse(path: Path, hidden_size: int = 384) -> optimizer.BertOnnxModel:
+    """ONNX Runtime's fusions for a BERT of 12 heads, by default of MiniLM's width."""
+    return optimizer.optimize_model(
+        str(path), "bert", num_heads=12, hidden_size=hidden_size, opt_level=0
+    )
+
+
+def exported_and_fused(path: Path, hidden_size: int = 384) -> dict[str, bytes]:
+    fused = fuse(path, hidden_size).model.SerializeToString()
+    return {"exported": path.read_bytes(), "fused": fused}
 
 
 def onnx_session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
@@ -88,16 +103,12 @@ def onnx_forward(graph: bytes, threads: int) -> Forward:
     return forward
 
 
-class Peers:
+class EncoderPeers:
     def __init__(self, threads: int) -> None:
-        exported = Path(hf_hub_download(ONNX_MODEL, "onnx/model.onnx"))
-        fused = optimize_model(str(exported), "bert", num_heads=12, hidden_size=384, opt_level=0)
-        self.graphs = {
-            "exported": onnx_forward(exported.read_bytes(), threads),
-            "fused": onnx_forward(fused.model.SerializeToString(), threads),
-        }
+        graphs = exported_and_fused(Path(hf_hub_download(ONNX_MODEL, "onnx/model.onnx")))
+        self.graphs = {name: onnx_forward(graph, threads) for name, graph in graphs.items()}
         torch.set_num_threads(threads)
-        self.model = AutoModel.from_pretrained(model_folder()).eval()
+        self.model = AutoModel.from_pretrained(model_folder(MINILM)).eval()
 
     @torch.inference_mode()
     def transformers(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -120,7 +131,7 @@ class Peers:
 def ours(
     timer: Path, texts: list[torch.Tensor], threads: int, scratch: Path, weights: str = "float32"
 ) -> AbstractContextManager[Contestant]:
-    return timed_by(timer, model_folder(), {"ids": texts}, threads, scratch, weights)
+    return timed_by(timer, model_folder(MINILM), {"ids": texts}, threads, scratch, weights)
 
 
 @contextmanager

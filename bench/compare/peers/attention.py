@@ -8,12 +8,12 @@ them, and its result is left in its own layout, so no peer pays for padding or u
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from contestants import Peers, Variant
 from workloads import Workload
 
 # A form that would need more than this for one score matrix is left out.
@@ -75,21 +75,6 @@ def random_batch(workload: Workload, generator: torch.Generator, dtype: torch.dt
         workload["key_lengths"],
         workload["causal"],
     )
-
-
-@dataclass
-class Variant:
-    """One way to run a peer. `unpack` turns what `run` returns into the packed output."""
-
-    name: str
-    run: Callable[[], Any]
-    unpack: Callable[[Any], torch.Tensor]
-    # The queries, keys and values as `run` reads them.
-    inputs: Sequence[torch.Tensor] = ()
-
-
-# Each peer's variants, built as they are asked for.
-Peers = dict[str, Iterator[Variant]]
 
 
 def by_products(
@@ -273,6 +258,6 @@ def by_grouping(
     return {peer: variants(peer) for peer in ("loop", "buckets", "padded")}
 
 
-def peers(batch: Batch) -> Peers:
+def in_torch(batch: Batch) -> Peers:
     dense = by_grouping(batch.key_lengths, batch.score_bytes, partial(bucketed, batch))
     return dense | {"torch.nested": nested(batch)}

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.torch import load_file
 from transformers import AutoConfig
 
-from compare_generate import Lines
+from peers.decoder import Lines
 
 BATCH = 2048
 
@@ -68,21 +68,21 @@ class LlamaCpp:
         lines = [list(ids) for ids in prompts]
         seconds = 0.0
         for step in range(new_tokens):
-            places = [
+            positions = [
                 (i, position)
                 for i, ids in enumerate(lines)
                 for position in range(len(ids) - 1 if step else 0, len(ids))
             ]
-            for first in range(0, len(places), BATCH):
-                seconds += self.decode(context, lines, places[first : first + BATCH])
+            for first in range(0, len(positions), BATCH):
+                seconds += self.decode(context, lines, positions[first : first + BATCH])
         llama_cpp.llama_free(context)
         return seconds, [ids[-new_tokens:] for ids in lines]
 
-    def decode(self, context: int, lines: Lines, places: list[tuple[int, int]]) -> float:
-        """Adds a token to each line whose last is among the places. Python's loop is not timed."""
+    def decode(self, context: int, lines: Lines, positions: list[tuple[int, int]]) -> float:
+        """Adds a token to each line whose last is in `positions`. Python's loop is not timed."""
         batch, last = self.batch, {}
-        batch.n_tokens = len(places)
-        for row, (i, position) in enumerate(places):
+        batch.n_tokens = len(positions)
+        for row, (i, position) in enumerate(positions):
             batch.token[row], batch.pos[row] = lines[i][position], position
             batch.n_seq_id[row], batch.seq_id[row][0] = 1, i
             batch.logits[row] = position == len(lines[i]) - 1

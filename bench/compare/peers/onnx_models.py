@@ -11,14 +11,14 @@ from typing import Literal
 import torch
 import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
-from onnxruntime.transformers.optimizer import optimize_model  # type: ignore[import-untyped]
 from torch.utils.dlpack import from_dlpack
 from transformers import AutoModel
 
 import jagged
-from encoder_peers import ONNX_MODEL, Contestant, Forward, onnx_forward, sorted_by_length
+from contestants import Contestant
+from peers.encoder import ONNX_MODEL, Forward, exported_and_fused, onnx_forward, sorted_by_length
 
-EXPORTS = Path(__file__).parents[2] / "build/onnx"
+EXPORTS = Path(__file__).parents[3] / "build/onnx"
 
 
 @dataclass
@@ -110,12 +110,9 @@ def openvino_forward(path: Path, threads: int) -> Forward:
 def peers_of(
     model: Model, path: Path, threads: int
 ) -> Callable[[list[torch.Tensor]], dict[str, list[Contestant]]]:
-    fused = optimize_model(
-        str(path), "bert", num_heads=12, hidden_size=model.hidden_size, opt_level=0
-    )
     graphs = {
-        "exported graph, ": onnx_forward(path.read_bytes(), threads),
-        "fused graph, ": onnx_forward(fused.model.SerializeToString(), threads),
+        f"{name} graph, ": onnx_forward(graph, threads)
+        for name, graph in exported_and_fused(path, model.hidden_size).items()
     }
     compiled = openvino_forward(path, threads)
     return lambda texts: {

@@ -1,4 +1,4 @@
-"""The ways to run MaxSim without jagged, prepared by the rules of peers.py."""
+"""The ways to run MaxSim without jagged, prepared by the rules of attention.py."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from contestants import Peers, Variant
 from gpu.forms import Copied
-from peers import Peers, Variant, by_grouping
+from peers.attention import by_grouping
 from variants import Retrieval
 
 

@@ -1,0 +1,1 @@
+"""The ways to run each task that is compared, each at its best."""
