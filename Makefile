@@ -93,13 +93,14 @@ test-clang:
 	cmake --build build/clang
 	ctest --test-dir build/clang --output-on-failure
 
-# conda-forge's GCC lacks libbacktrace, so it takes the system's.
+# conda-forge lacks libbacktrace and protozero, so it takes the system's.
 NEWEST := build/tools/newest
 test-newest:
-	@scripts/install-packages library
+	@scripts/install-packages library onnx
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(NEWEST) --channel conda-forge gxx_linux-64 \
 	  cmake ninja libhwy fmt eigen nlohmann_json gtest gmock benchmark cli11 cpp-httplib dlpack \
-	  libutf8proc openssl pcre2 prometheus-cpp protozero
+	  libutf8proc openssl pcre2 prometheus-cpp
+	ln -sfn /usr/include/protozero $(NEWEST)/include/protozero
 	$(NEWEST)/bin/cmake --preset newest --log-level=WARNING \
 	  -DBACKTRACE_LIBRARY=$$(g++ -print-file-name=libbacktrace.a)
 	$(NEWEST)/bin/cmake --build build/newest

@@ -32,6 +32,8 @@ class Embed:
         self.dtypes = {} if self.is_onnx else integer_inputs(model)
 
     def __call__(self, batch: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
+        if "embedding" in batch.column_names:
+            raise ValueError('the data has a column "embedding" already; drop or rename it')
         names = [name for name in batch.column_names if name in (*self.function.inputs, MASK)]
         inputs = {
             name: jagged.from_arrow(batch[name], dtype=self.dtypes.get(name)) for name in names
@@ -41,15 +43,17 @@ class Embed:
             for name, x in inputs.items():
                 if isinstance(x, jagged.JaggedTensor):
                     inputs[name] = x[is_real]
-            is_optional = self.is_onnx and isinstance(is_real, jagged.JaggedTensor)
-            if is_optional or MASK not in self.function.inputs:
+            is_applied = isinstance(is_real, jagged.JaggedTensor)
+            if MASK not in self.function.inputs and not is_applied:
+                raise ValueError(f"the model takes no {MASK}, so its column must be a plain list")
+            if (self.is_onnx and is_applied) or MASK not in self.function.inputs:
                 del inputs[MASK]
         embeddings = self.function(**inputs)[self.function.outputs[0]]
         if isinstance(embeddings, jagged.JaggedTensor):
             # The mean of no tokens is NaN.
             is_empty = embeddings.lengths().reshape([-1] + [1] * (embeddings.ndim - 2)) == 0
             embeddings = embeddings.mean(1).masked_fill(is_empty, 0)
-        others = [name for name in batch.column_names if name not in (*names, "embedding")]
+        others = [name for name in batch.column_names if name not in names]
         return batch.select(others).append_column("embedding", pa.array(embeddings))
 
 

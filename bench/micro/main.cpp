@@ -52,7 +52,7 @@ int run(int argc, char** argv) {
       ->check(count)
       ->needs(lengths);
   app.add_option("--head-dim", custom.head_dim, "Head size")
-      ->check(CLI::Range(1, 256))
+      ->check(CLI::Range(1, 576))
       ->needs(lengths)
       ->capture_default_str();
   app.add_option("--queries", custom.queries, "Queries per sequence; by default all its tokens")

@@ -21,6 +21,15 @@ struct LinearOptions {
 
 class PackedWeight;
 
+namespace detail {
+struct PackedParts {
+  Tensor elements;
+  SymInt outputs;
+  SymInt inputs;
+  std::optional<Tensor> scales = {};
+};
+}  // namespace detail
+
 // Copies a weight [N, K] into the order in which `linear` reads it, in the same dtype.
 PackedWeight pack_weight(const Tensor& weight);
 // The same in int8, with a scale for each row. `linear` then quantizes each token too, by that
@@ -63,15 +72,9 @@ class PackedWeight {
   // The weight's, [N, K].
   Shape sizes() const { return {impl_.outputs, impl_.inputs}; }
 
-  struct Impl {
-    Tensor elements;
-    SymInt outputs;
-    SymInt inputs;
-    std::optional<Tensor> scales = {};
-  };
-
  private:
   friend struct detail::Access;
+  using Impl = detail::PackedParts;
   explicit PackedWeight(Impl impl) : impl_(std::move(impl)) {}
   const Impl& impl() const { return impl_; }
 

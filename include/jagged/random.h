@@ -30,7 +30,7 @@ Tensor normal(const Tensor& like, const Indices& seeds, const RandomOptions& opt
 JaggedTensor normal(const JaggedTensor& like, const Indices& seeds,
                     const RandomOptions& options = {});
 
-// Makes each float 0 with the chance p, and divides the others by 1 - p.
+// Makes each float 0 with probability p, and divides the others by 1 - p.
 Tensor dropout(const Tensor& x, double p, const Indices& seeds, const RandomOptions& options = {});
 JaggedTensor dropout(const JaggedTensor& x, double p, const Indices& seeds,
                      const RandomOptions& options = {});
@@ -41,7 +41,7 @@ struct SampleOptions {
   double temperature = 1;
   // Keeps this many of the likeliest.
   std::optional<int64_t> top_k = {};
-  // Keeps the fewest of the likeliest whose chances reach this, and any that tie with them.
+  // Keeps the fewest of the likeliest whose probabilities reach this, and any that tie with them.
   double top_p = 1;
   // As in RandomOptions.
   std::optional<Tensor> starts = {};

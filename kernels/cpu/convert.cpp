@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "kernels/cpu/prefetch.h"
-#include "kernels/interface/element.h"
+#include "kernels/interface/dtypes/element.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/convert.cpp"

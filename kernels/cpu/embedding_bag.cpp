@@ -1,4 +1,4 @@
-#include "kernels/interface/embedding_bag.h"
+#include "kernels/interface/indexing/embedding_bag.h"
 
 #include <algorithm>
 #include <array>

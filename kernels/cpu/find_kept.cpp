@@ -1,4 +1,4 @@
-#include "kernels/interface/find_kept.h"
+#include "kernels/interface/indexing/find_kept.h"
 
 namespace jagged::kernels::cpu {
 

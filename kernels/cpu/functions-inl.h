@@ -18,7 +18,8 @@ namespace jagged::kernels::cpu::HWY_NAMESPACE {
 // Past this, the normal distribution's tail is too small for a float.
 inline constexpr float kEndOfTail = 16;
 
-// Replaces each x, from 0 to kEndOfTail, by the chance that a standard normal number is larger.
+// Replaces each x, from 0 to kEndOfTail, by the probability that a standard normal number is
+// larger.
 template <int kCount>
 HWY_INLINE void normal_tail(Vec (&x)[kCount]) {
   // A fit of its logarithm to base 2, weighted so that x times the tail is off by at most 2e-8.

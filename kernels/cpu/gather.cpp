@@ -1,4 +1,4 @@
-#include "kernels/interface/gather.h"
+#include "kernels/interface/indexing/gather.h"
 
 #include <algorithm>
 #include <cstring>
@@ -12,8 +12,8 @@ namespace {
 
 // Rows are read in no order. The hardware takes over a long one once it has seen it start.
 void prefetch_row(const std::byte* row, int64_t bytes) {
-  constexpr int64_t kMostBytes = 512;
-  for (int64_t at = 0; at < std::min(bytes, kMostBytes); at += kCacheLine) {
+  constexpr int64_t kMaxBytes = 512;
+  for (int64_t at = 0; at < std::min(bytes, kMaxBytes); at += kCacheLine) {
     prefetch(address_of(row + at));
   }
 }

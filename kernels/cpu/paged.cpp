@@ -1,4 +1,4 @@
-#include "kernels/interface/paged.h"
+#include "kernels/interface/attention/paged.h"
 
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/parallel.h"

@@ -12,17 +12,17 @@ namespace jagged::kernels::cpu {
 template <class Body>
 void parallel_spans(Resources& resources, int64_t count, int64_t bytes_each, const Body& body) {
   // Less than this is done sooner than another thread wakes.
-  constexpr int64_t kLeastBytes = 256 << 10;
+  constexpr int64_t kMinBytes = 256 << 10;
   constexpr int64_t kPiecesPerThread = 8;
   // An operation can be interrupted only between its pieces.
-  constexpr int64_t kMostBytes = 64 << 20;
+  constexpr int64_t kMaxBytes = 64 << 20;
   const auto items_in = [&](int64_t bytes) {
     return std::max<int64_t>(bytes / std::max<int64_t>(bytes_each, 1), 1);
   };
-  const int64_t least = items_in(resources.threads() == 1 ? kMostBytes : kLeastBytes);
+  const int64_t least = items_in(resources.threads() == 1 ? kMaxBytes : kMinBytes);
   if (count < 2 * least) return body(Span{0, count});
   const int64_t size =
-      std::clamp(count / (resources.threads() * kPiecesPerThread), least, items_in(kMostBytes));
+      std::clamp(count / (resources.threads() * kPiecesPerThread), least, items_in(kMaxBytes));
   resources.parallel_for((count + size - 1) / size, [&](int64_t piece, int /*worker*/) {
     body(Span{piece * size, std::min(count, (piece + 1) * size)});
   });

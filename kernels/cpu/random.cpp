@@ -73,7 +73,7 @@ void draw(const RandomArgs& args, Batch& batch, int64_t count) {
   }
 }
 
-float mass_at_or_above(const float* chances, int64_t count, float least) {
+float mass_at_or_above(const float* probabilities, int64_t count, float least) {
   constexpr int kChains = 4;
   const auto kept = [&](Vec x)
                         JAGGED_INLINE { return hn::IfThenElseZero(hn::Ge(x, splat(least)), x); };
@@ -82,11 +82,12 @@ float mass_at_or_above(const float* chances, int64_t count, float least) {
   int64_t i = 0;
   for (; i + kChains * kLanes <= count; i += kChains * kLanes) {
     unrolled<kChains>([&](int v) JAGGED_INLINE {
-      sums[v] = hn::Add(sums[v], kept(load(chances + i + v * kLanes)));
+      sums[v] = hn::Add(sums[v], kept(load(probabilities + i + v * kLanes)));
     });
   }
   Vec total = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
-  for (; i < count; i += kLanes) total = hn::Add(total, kept(load_some(chances + i, 1, count - i)));
+  for (; i < count; i += kLanes)
+    total = hn::Add(total, kept(load_some(probabilities + i, 1, count - i)));
   return hn::GetLane(hn::SumOfLanes(kFloats, total));
 }
 
@@ -128,7 +129,7 @@ void find_least(const NucleusArgs& args, Span rows) {
     uint32_t found = 0;
     for (uint32_t bit = NucleusArgs::kFirstBit; bit != 0; bit /= 2) {
       const auto trial = std::bit_cast<float>(found | bit);
-      if (mass_at_or_above(args.chances + row * args.width, args.width, trial) >= args.mass) {
+      if (mass_at_or_above(args.probabilities + row * args.width, args.width, trial) >= args.mass) {
         found |= bit;
       }
     }

@@ -37,23 +37,23 @@ struct Rows {
   }
 };
 
-// Calls body(std::integral_constant<int, count>{}), for a count from 1 to kMost.
-template <int kMost, class Body>
+// Calls body(std::integral_constant<int, count>{}), for a count from 1 to kLimit.
+template <int kLimit, class Body>
 HWY_INLINE void with_constant(int64_t count, const Body& body) {
-  if constexpr (kMost > 1) {
-    if (count < kMost) return with_constant<kMost - 1>(count, body);
+  if constexpr (kLimit > 1) {
+    if (count < kLimit) return with_constant<kLimit - 1>(count, body);
   }
-  body(std::integral_constant<int, kMost>{});
+  body(std::integral_constant<int, kLimit>{});
 }
 
-// Covers 0 to `count` with calls of body(first, size), where size is a constant up to kMost. The
+// Covers 0 to `count` with calls of body(first, size), where size is a constant up to kLimit. The
 // last two steps are even, since a tile of few rows waits on the latency of its multiply-adds.
-template <int kMost, class Body>
+template <int kLimit, class Body>
 HWY_INLINE void in_steps(int64_t count, const Body& body) {
   for (int64_t first = 0; first < count;) {
     const int64_t left = count - first;
-    const int64_t step = left <= kMost ? left : std::min<int64_t>((left + 1) / 2, kMost);
-    with_constant<kMost>(step, [&](auto size) JAGGED_INLINE { body(first, size); });
+    const int64_t step = left <= kLimit ? left : std::min<int64_t>((left + 1) / 2, kLimit);
+    with_constant<kLimit>(step, [&](auto size) JAGGED_INLINE { body(first, size); });
     first += step;
   }
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cuda/platform.h"
-#include "kernels/interface/conversion.h"
+#include "kernels/interface/dtypes/conversion.h"
 
 // Single elements on the GPU.
 namespace jagged::kernels::cuda {

@@ -7,8 +7,8 @@
 #include "kernels/cuda/element.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/guard.h"
-#include "kernels/interface/loop_nest.h"
-#include "kernels/interface/scalar_functions.h"
+#include "kernels/interface/elementwise/loop_nest.h"
+#include "kernels/interface/elementwise/scalar_functions.h"
 
 namespace jagged::kernels::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include "kernels/cuda/element.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/guard.h"
-#include "kernels/interface/embedding_bag.h"
+#include "kernels/interface/indexing/embedding_bag.h"
 
 namespace jagged::kernels::cuda {
 namespace {

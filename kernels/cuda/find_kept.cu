@@ -3,7 +3,7 @@
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/guard.h"
 #include "kernels/cuda/scan.h"
-#include "kernels/interface/find_kept.h"
+#include "kernels/interface/indexing/find_kept.h"
 
 namespace jagged::kernels::cuda {
 namespace {

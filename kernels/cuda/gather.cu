@@ -7,7 +7,7 @@
 #include "kernels/cuda/guard.h"
 #include "kernels/cuda/movers.h"
 #include "kernels/cuda/row_layout.h"
-#include "kernels/interface/gather.h"
+#include "kernels/interface/indexing/gather.h"
 
 namespace jagged::kernels::cuda {
 namespace {

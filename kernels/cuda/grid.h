@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/platform.h"
+#include "kernels/interface/arithmetic.h"
 #include "kernels/interface/resources.h"
 
 // Grids that loop over their work, so that no size of it meets a limit of CUDA's.
@@ -13,8 +14,6 @@ namespace jagged::kernels::cuda {
 inline constexpr int kLanes = 32;
 // In a block of every kernel that has no reason for another number.
 inline constexpr int kLoopThreads = 128;
-
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 JAGGED_DEVICE int lane_index() { return thread_index() & (kLanes - 1); }
 JAGGED_DEVICE int warp_index() { return thread_index() >> 5; }
@@ -43,26 +42,6 @@ void launch_blocks(void (*kernel)(Parameter), int64_t blocks, int threads, int s
   check(launch_kernel(kernel, {static_cast<int>(blocks), threads, shared_bytes}, gpu.stream,
                       parameter),
         "launch a kernel");
-}
-
-// The first of `begin` to `end` for which is_past is true, or else `end`. It must stay true after.
-template <class Predicate>
-JAGGED_DEVICE int64_t find_first(int64_t begin, int64_t end, const Predicate& is_past) {
-  while (begin < end) {
-    const int64_t middle = begin + (end - begin) / 2;
-    if (is_past(middle)) {
-      end = middle;
-    } else {
-      begin = middle + 1;
-    }
-  }
-  return begin;
-}
-
-// The sequence, from `first` to `last`, that holds a token of a packed batch.
-JAGGED_DEVICE int64_t sequence_of(const int64_t* packed_offsets, int64_t token, int64_t first,
-                                  int64_t last) {
-  return find_first(first, last, [&](int64_t i) { return packed_offsets[i + 1] > token; });
 }
 
 }  // namespace jagged::kernels::cuda

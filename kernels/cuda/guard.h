@@ -3,8 +3,8 @@
 #include <initializer_list>
 
 #include "kernels/cuda/grid.h"
+#include "kernels/interface/attention/page_table.h"
 #include "kernels/interface/fault.h"
-#include "kernels/interface/page_table.h"
 #include "kernels/interface/strided.h"
 
 // How kernels report bad data, and keep it from taking them out of bounds.

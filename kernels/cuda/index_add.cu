@@ -2,7 +2,7 @@
 // order, and one thread adds up a column of each run. A frequent id's run is cut into pieces, which
 // other threads sum first.
 
-#include "kernels/interface/index_add.h"
+#include "kernels/interface/indexing/index_add.h"
 
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
@@ -20,9 +20,9 @@ struct Adding {
   IndexAddArgs args;
   // An id that is no row becomes ids.rows.
   uint64_t* rows;
-  int64_t* places;
+  int64_t* positions;
   uint64_t* sorted_rows;
-  int64_t* sorted_places;
+  int64_t* sorted_positions;
   // [planes, windows, width]. A window is kPieceRows sorted ids, in which at most one piece starts
   // that is not its run's first.
   float* piece_sums;
@@ -40,7 +40,8 @@ struct Adding {
   // Adds the piece that starts at `first` to `sum`, and gives its end.
   JAGGED_DEVICE int64_t add_piece(float& sum, int64_t plane, int64_t first, int64_t column) const {
     const int64_t end = run_end(first, first + kPieceRows);
-    for (int64_t i = first; i < end; ++i) sum += args.source_row(plane, sorted_places[i])[column];
+    for (int64_t i = first; i < end; ++i)
+      sum += args.source_row(plane, sorted_positions[i])[column];
     return end;
   }
 };
@@ -52,7 +53,7 @@ JAGGED_KERNEL(kLoopThreads, 1) void list_rows_kernel(JAGGED_PARAMETER Adding job
     const bool is_row = ids.is_row(ids.row(i));
     if (!is_row && !fault) fault = ids.fault(i);
     job.rows[i] = is_row ? ids.row(i) : ids.rows;
-    job.places[i] = i;
+    job.positions[i] = i;
   }
   report_for_warp(job.faults, fault);
 }
@@ -104,22 +105,22 @@ void index_add(const IndexAddArgs& args, Resources& resources) {
   if (count == 0) return;
   const Gpu& gpu = resources.gpu();
   const Scratch rows(resources, 2 * count * int64_t{sizeof(uint64_t)});
-  const Scratch places(resources, 2 * count * int64_t{sizeof(int64_t)});
+  const Scratch positions(resources, 2 * count * int64_t{sizeof(int64_t)});
   const int64_t pieces =
       count > kPieceRows ? args.planes * ceil_div(count, kPieceRows) * args.width : 0;
   const Scratch piece_sums(resources, pieces * int64_t{sizeof(float)});
   const Adding job{.args = args,
                    .rows = rows.as<uint64_t>(),
-                   .places = places.as<int64_t>(),
+                   .positions = positions.as<int64_t>(),
                    .sorted_rows = rows.as<uint64_t>() + count,
-                   .sorted_places = places.as<int64_t>() + count,
+                   .sorted_positions = positions.as<int64_t>() + count,
                    .piece_sums = piece_sums.as<float>(),
                    .faults = gpu.faults};
   launch_loop(list_rows_kernel, count, gpu, job);
   const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(args.ids.rows) | 1));
   run_cub(resources, "sort the indices", [&](void* scratch, size_t& bytes) {
-    return cub::DeviceRadixSort::SortPairs(scratch, bytes, job.rows, job.sorted_rows, job.places,
-                                           job.sorted_places, count, 0, bits, gpu.stream);
+    return cub::DeviceRadixSort::SortPairs(scratch, bytes, job.rows, job.sorted_rows, job.positions,
+                                           job.sorted_positions, count, 0, bits, gpu.stream);
   });
   if (pieces > 0) launch_loop(sum_pieces_kernel, pieces, gpu, job);
   launch_loop(add_runs_kernel, args.planes * count * args.width, gpu, job);

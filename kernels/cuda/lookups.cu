@@ -2,7 +2,9 @@
 
 #include "kernels/cuda/element.h"
 #include "kernels/cuda/reductions/teams.h"
-#include "kernels/interface/lookups.h"
+#include "kernels/interface/indexing/bucketize.h"
+#include "kernels/interface/indexing/gather_elements.h"
+#include "kernels/interface/linear/depthwise.h"
 
 namespace jagged::kernels::cuda {
 namespace {

@@ -1,7 +1,7 @@
 // A block takes a query and a document at a time, on the tiles of a matrix product whose sums never
 // leave the registers. A gradient's rows belong to one block, so there are no atomics.
 
-#include "kernels/interface/maxsim.h"
+#include "kernels/interface/linear/maxsim.h"
 
 #include <cmath>
 #include <limits>
@@ -39,16 +39,16 @@ struct Match {
 template <class Tile>
 struct MatchesInShared {
   static_assert(Tile::kRows == kLanes);
-  // The padding spreads a row's places over the banks.
+  // The padding spreads a row's threads over the banks.
   static constexpr int kPitch = kLanes + 1;
   static constexpr int kCount = Tile::kThreadsPerRow * kPitch;
   static constexpr int kSharedBytes = Tile::kSharedBytes + kCount * (8 + 4);
 
-  static JAGGED_DEVICE SharedAddress token(int row, int place) {
-    return shared_memory() + Tile::kSharedBytes + (place * kPitch + row) * 8;
+  static JAGGED_DEVICE SharedAddress token(int row, int thread) {
+    return shared_memory() + Tile::kSharedBytes + (thread * kPitch + row) * 8;
   }
-  static JAGGED_DEVICE SharedAddress product(int row, int place) {
-    return token(0, Tile::kThreadsPerRow) + (place * kPitch + row) * 4;
+  static JAGGED_DEVICE SharedAddress product(int row, int thread) {
+    return token(0, Tile::kThreadsPerRow) + (thread * kPitch + row) * 4;
   }
 };
 
@@ -77,15 +77,15 @@ JAGGED_DEVICE Match find_match(const Product& product, int64_t first_row) {
   sync_block();
   JAGGED_UNROLL
   for (int i = 0; i < Tile::kOwnRows; ++i) {
-    store_shared(Shared::product(Tile::own_row(i), Tile::place_in_row()), own[i].product);
+    store_shared(Shared::product(Tile::own_row(i), Tile::thread_in_row()), own[i].product);
     if (kWithTokens)
-      store_shared(Shared::token(Tile::own_row(i), Tile::place_in_row()), own[i].token);
+      store_shared(Shared::token(Tile::own_row(i), Tile::thread_in_row()), own[i].token);
   }
   sync_block();
   Match best;
-  for (int place = 0; place < Tile::kThreadsPerRow; ++place) {
-    const Match found{kWithTokens ? load_shared<int64_t>(Shared::token(lane_index(), place)) : 0,
-                      load_shared<float>(Shared::product(lane_index(), place))};
+  for (int thread = 0; thread < Tile::kThreadsPerRow; ++thread) {
+    const Match found{kWithTokens ? load_shared<int64_t>(Shared::token(lane_index(), thread)) : 0,
+                      load_shared<float>(Shared::product(lane_index(), thread))};
     if (found.precedes(best)) best = found;
   }
   return best;

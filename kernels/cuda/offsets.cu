@@ -1,4 +1,5 @@
-// Builds a Ragged's lists on the GPU: place each sequence, scan the lengths, judge the whole.
+// Builds a Ragged's lists on the GPU: find each sequence's extent, scan the lengths, check the
+// whole.
 
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/guard.h"
@@ -21,26 +22,26 @@ struct Lists {
 };
 
 template <class Rule>
-struct Placing {
+struct RuleAndLists {
   Rule rule;
   Lists lists;
 };
 
 template <class Rule>
 JAGGED_KERNEL(kLoopThreads, 1)
-void place_kernel(JAGGED_PARAMETER Placing<Rule> placing) {
-  const Lists& lists = placing.lists;
+void extents_kernel(JAGGED_PARAMETER RuleAndLists<Rule> given) {
+  const Lists& lists = given.lists;
   for (int64_t i = loop_thread(); i <= lists.count; i += loop_threads()) {
     const bool is_end = i == lists.count;
-    const Placed placed = is_end ? placing.rule.end(i) : placing.rule.place(i);
-    Summary summary = is_end ? Summary{} : Summary::of(i, placed.length);
-    if (placed.fault) {
-      report(lists.faults, placed.fault);
+    const Extent extent = is_end ? given.rule.end(i) : given.rule.extent(i);
+    Summary summary = is_end ? Summary{} : Summary::of(i, extent.length);
+    if (extent.fault) {
+      report(lists.faults, extent.fault);
       summary.min = -1;
     }
     lists.summaries[is_end ? 0 : i + 1] = summary;
-    if (!is_end) lists.lengths[i] = placed.length;
-    if (lists.offsets != nullptr) lists.offsets[i] = placed.start;
+    if (!is_end) lists.lengths[i] = extent.length;
+    if (lists.offsets != nullptr) lists.offsets[i] = extent.start;
   }
 }
 
@@ -61,7 +62,7 @@ JAGGED_KERNEL(kLoopThreads, 1) void judge_kernel(JAGGED_PARAMETER Lists lists) {
 
 }  // namespace
 
-void place(const PlaceArgs& args, Resources& resources) {
+void build_offsets(const BuildOffsetsArgs& args, Resources& resources) {
   const Gpu& gpu = resources.gpu();
   const int64_t entries = args.count + 1;
   const Scratch summaries(resources, entries * int64_t{sizeof(Summary)});
@@ -70,7 +71,7 @@ void place(const PlaceArgs& args, Resources& resources) {
       args.hints, gpu.faults};
   std::visit(
       [&]<class Rule>(const Rule& rule) {
-        launch_loop(place_kernel<Rule>, entries, gpu, Placing<Rule>{rule, lists});
+        launch_loop(extents_kernel<Rule>, entries, gpu, RuleAndLists<Rule>{rule, lists});
       },
       args.rule);
   scan_in_place(lists.summaries, entries, resources);

@@ -6,7 +6,7 @@
 #include "kernels/cuda/guard.h"
 #include "kernels/cuda/movers.h"
 #include "kernels/cuda/row_layout.h"
-#include "kernels/interface/paged.h"
+#include "kernels/interface/attention/paged.h"
 #include "kernels/interface/scratch.h"
 
 namespace jagged::kernels::cuda {

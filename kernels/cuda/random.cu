@@ -18,12 +18,12 @@ JAGGED_KERNEL(kLoopThreads, 6) void random_kernel(JAGGED_PARAMETER RandomArgs ar
   }
 }
 
-constexpr int kMostWarps = 32;
+constexpr int kMaxWarps = 32;
 
 // By the width alone, so that a row's sums do not depend on the batch.
 constexpr int warps_for(int64_t width) {
   constexpr int64_t kElementsPerWarp = 2048;
-  return static_cast<int>(std::clamp<int64_t>(width / kElementsPerWarp, 1, int{kMostWarps}));
+  return static_cast<int>(std::clamp<int64_t>(width / kElementsPerWarp, 1, int{kMaxWarps}));
 }
 
 JAGGED_DEVICE float sum_over_block(float x, int warps) {
@@ -38,16 +38,16 @@ JAGGED_DEVICE float sum_over_block(float x, int warps) {
 }
 
 // A block takes a row.
-JAGGED_KERNEL(kMostWarps* kLanes, 1) void nucleus_kernel(JAGGED_PARAMETER NucleusArgs args) {
+JAGGED_KERNEL(kMaxWarps* kLanes, 1) void nucleus_kernel(JAGGED_PARAMETER NucleusArgs args) {
   const int warps = warps_for(args.width);
   for (int64_t row = block_index(); row < args.rows; row += block_count()) {
-    const float* chances = args.chances + row * args.width;
+    const float* probabilities = args.probabilities + row * args.width;
     uint32_t found = 0;
     for (uint32_t bit = NucleusArgs::kFirstBit; bit != 0; bit /= 2) {
       const auto trial = std::bit_cast<float>(found | bit);
       float mass = 0;
       for (int64_t i = thread_index(); i < args.width; i += int64_t{warps} * kLanes) {
-        mass += chances[i] >= trial ? chances[i] : 0;
+        mass += probabilities[i] >= trial ? probabilities[i] : 0;
       }
       if (sum_over_block(mass, warps) >= args.mass) found |= bit;
     }

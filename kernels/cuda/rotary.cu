@@ -1,4 +1,4 @@
-#include "kernels/interface/rotary.h"
+#include "kernels/interface/attention/rotary.h"
 
 #include <cmath>
 

@@ -3,9 +3,10 @@
 #include <cstdint>
 #include <limits>
 
-#include "kernels/interface/dtype_dispatch.h"
+#include "kernels/interface/dtypes/dtype_dispatch.h"
+#include "kernels/interface/fault.h"
+#include "kernels/interface/integer_list.h"
 #include "kernels/interface/kernel.h"
-#include "kernels/interface/offsets_rules.h"
 #include "kernels/interface/strided.h"
 
 // Kernels that write integers by rule. Their destinations are 1-D, contiguous, and int32 or int64.

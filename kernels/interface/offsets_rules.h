@@ -4,64 +4,50 @@
 #include <cstdint>
 #include <variant>
 
-#include "kernels/interface/conversion.h"
 #include "kernels/interface/fault.h"
+#include "kernels/interface/integer_list.h"
 #include "kernels/interface/kernel.h"
 #include "kernels/interface/strided.h"
 
 // The rules that say where a batch's sequences lie, and what makes them invalid. The host and the
-// GPU run the same ones. Each gives sequence i by place(i), and the last offset by end(count).
+// GPU run the same ones. Each gives sequence i by extent(i), and the last offset by end(count).
 namespace jagged::kernels {
 
-struct Placed {
+struct Extent {
   int64_t start = 0;
   int64_t length = 0;
   Fault fault = {};
 };
 
 template <class... Numbers>
-constexpr Placed misplaced(Problem problem, Numbers... numbers) {
+constexpr Extent invalid_extent(Problem problem, Numbers... numbers) {
   return {.fault = {problem, {numbers...}}};
 }
-
-// Integers or bools at a stride.
-struct IntegerList {
-  const void* data = nullptr;
-  DType dtype = DType::int64;
-  int64_t stride = 1;
-
-  constexpr bool is_given() const { return data != nullptr; }
-  constexpr int64_t operator[](int64_t i) const {
-    return IndexOrBoolDTypes::visit(dtype, [&]<class T>(T) -> int64_t {
-      return to_number(static_cast<const T*>(data)[i * stride]);
-    });
-  }
-};
 
 // The caller's offsets, lengths, or both. Without offsets, the starts mean nothing.
 struct FromLists {
   IntegerList offsets;
   IntegerList lengths;
 
-  constexpr Placed place(int64_t i) const {
+  constexpr Extent extent(int64_t i) const {
     if (lengths.is_given() && lengths[i] < 0) {
-      return misplaced(Problem::negative_length, i, lengths[i]);
+      return invalid_extent(Problem::negative_length, i, lengths[i]);
     }
     if (!offsets.is_given()) return {0, lengths[i]};
     const int64_t start = offsets[i];
     const int64_t next = offsets[i + 1];
-    if (start < 0) return misplaced(Problem::negative_offset, i, start);
-    if (next < start) return misplaced(Problem::decreasing_offsets, i + 1, next, i, start);
+    if (start < 0) return invalid_extent(Problem::negative_offset, i, start);
+    if (next < start) return invalid_extent(Problem::decreasing_offsets, i + 1, next, i, start);
     if (!lengths.is_given()) return {start, next - start};
     if (lengths[i] > next - start) {
-      return misplaced(Problem::length_past_next_offset, i, lengths[i], start, i + 1, next);
+      return invalid_extent(Problem::length_past_next_offset, i, lengths[i], start, i + 1, next);
     }
     return {start, lengths[i]};
   }
-  constexpr Placed end(int64_t count) const {
+  constexpr Extent end(int64_t count) const {
     const int64_t last = offsets.is_given() ? offsets[count] : 0;
-    if (last < 0) return misplaced(Problem::negative_offset, count, last);
-    if (last > kMaxElements) return misplaced(Problem::offset_past_limit, count, last);
+    if (last < 0) return invalid_extent(Problem::negative_offset, count, last);
+    if (last > kMaxElements) return invalid_extent(Problem::offset_past_limit, count, last);
     return {last};
   }
 };
@@ -76,19 +62,20 @@ struct InRows {
   int64_t pitch = 0;
   int64_t capacity = 0;
 
-  constexpr Placed place(int64_t i) const {
+  constexpr Extent extent(int64_t i) const {
     const int64_t length = lengths[i];
-    if (length < 0) return misplaced(Problem::negative_length, i, length);
+    if (length < 0) return invalid_extent(Problem::negative_length, i, length);
     if (!starts.is_given()) {
-      if (length > width) return misplaced(Problem::longer_than_row, i, length, width);
+      if (length > width) return invalid_extent(Problem::longer_than_row, i, length, width);
       return {i * pitch + (pad_left ? width - length : 0), length};
     }
     const int64_t start = starts[i];
-    if (start < 0) return misplaced(Problem::negative_start, i, start);
-    if (length > width - start) return misplaced(Problem::past_end_of_row, i, length, start, width);
+    if (start < 0) return invalid_extent(Problem::negative_start, i, start);
+    if (length > width - start)
+      return invalid_extent(Problem::past_end_of_row, i, length, start, width);
     return {i * pitch + start, length};
   }
-  constexpr Placed end(int64_t /*count*/) const { return {capacity}; }
+  constexpr Extent end(int64_t /*count*/) const { return {capacity}; }
 };
 
 // The run of ones in each row of a mask.
@@ -99,44 +86,25 @@ struct ByMask {
   int64_t column_stride = 0;
   int64_t width = 0;
 
-  constexpr Placed place(int64_t row) const {
+  constexpr Extent extent(int64_t row) const {
     Span run;
     for (int64_t column = 0; column < width; ++column) {
       const int64_t flag = flags[row * row_stride + column * column_stride];
       if (flag == 0) continue;
-      if (flag != 1) return misplaced(Problem::mask_not_binary, row, column, flag);
+      if (flag != 1) return invalid_extent(Problem::mask_not_binary, row, column, flag);
       if (run.empty()) run = {column, column};
-      if (run.end != column) return misplaced(Problem::mask_with_gap, row, run.end);
+      if (run.end != column) return invalid_extent(Problem::mask_with_gap, row, run.end);
       ++run.end;
     }
     return {row * width + run.begin, run.size()};
   }
-  constexpr Placed end(int64_t count) const { return {count * width}; }
+  constexpr Extent end(int64_t count) const { return {count * width}; }
 };
 
 // A bound of a Python slice as a position from 0 to `size`.
 constexpr int64_t clamp_bound(int64_t bound, int64_t size) {
   return bound < 0 ? std::max<int64_t>(bound + size, 0) : std::min(bound, size);
 }
-
-// Python's start:stop of each sequence of another batch.
-struct SliceOfEach {
-  int64_t count = 0;
-  const int64_t* offsets = nullptr;
-  const int64_t* lengths = nullptr;
-  int64_t start = 0;
-  int64_t stop = 0;
-
-  constexpr Placed place(int64_t i) const {
-    if (offsets[count] == kInvalidOffset) return {};
-    const int64_t first = clamp_bound(start, lengths[i]);
-    return {offsets[i] + first, std::max<int64_t>(clamp_bound(stop, lengths[i]) - first, 0)};
-  }
-  constexpr Placed end(int64_t /*count*/) const {
-    return offsets[count] == kInvalidOffset ? misplaced(Problem::invalid_ragged)
-                                            : Placed{offsets[count]};
-  }
-};
 
 // Another batch's lists, which mean nothing unless they are valid.
 struct BatchLists {
@@ -145,9 +113,24 @@ struct BatchLists {
   const int64_t* lengths = nullptr;
 
   constexpr bool is_valid() const { return offsets[count] != kInvalidOffset; }
-  constexpr Placed end() const {
-    return is_valid() ? Placed{offsets[count]} : misplaced(Problem::invalid_ragged);
+  constexpr Extent end() const {
+    return is_valid() ? Extent{offsets[count]} : invalid_extent(Problem::invalid_ragged);
   }
+};
+
+// Python's start:stop of each sequence of another batch.
+struct SliceOfEach {
+  BatchLists whole;
+  int64_t start = 0;
+  int64_t stop = 0;
+
+  constexpr Extent extent(int64_t i) const {
+    if (!whole.is_valid()) return {};
+    const int64_t first = clamp_bound(start, whole.lengths[i]);
+    const int64_t last = clamp_bound(stop, whole.lengths[i]);
+    return {whole.offsets[i] + first, std::max<int64_t>(last - first, 0)};
+  }
+  constexpr Extent end(int64_t /*count*/) const { return whole.end(); }
 };
 
 // The first counts[i] tokens of each sequence of another batch, or else the rest.
@@ -156,15 +139,16 @@ struct PartOfEach {
   IntegerList counts;
   bool is_head = true;
 
-  constexpr Placed place(int64_t i) const {
+  constexpr Extent extent(int64_t i) const {
     if (!whole.is_valid()) return {};
     const int64_t head = counts[i];
     const int64_t length = whole.lengths[i];
-    if (head < 0 || head > length) return misplaced(Problem::count_out_of_range, i, head, length);
-    return is_head ? Placed{whole.offsets[i], head}
-                   : Placed{whole.offsets[i] + head, length - head};
+    if (head < 0 || head > length)
+      return invalid_extent(Problem::count_out_of_range, i, head, length);
+    return is_head ? Extent{whole.offsets[i], head}
+                   : Extent{whole.offsets[i] + head, length - head};
   }
-  constexpr Placed end(int64_t /*count*/) const { return whole.end(); }
+  constexpr Extent end(int64_t /*count*/) const { return whole.end(); }
 };
 
 // Sequences of another batch. Their starts are in any order, so they serve only a copy's source.
@@ -172,15 +156,15 @@ struct PickedSequences {
   BatchLists from;
   IntegerList indices;
 
-  constexpr Placed place(int64_t i) const {
+  constexpr Extent extent(int64_t i) const {
     if (!from.is_valid()) return {};
     const int64_t index = indices[i];
     if (index < 0 || index >= from.count) {
-      return misplaced(Problem::sequence_out_of_range, i, index, from.count);
+      return invalid_extent(Problem::sequence_out_of_range, i, index, from.count);
     }
     return {from.offsets[index], from.lengths[index]};
   }
-  constexpr Placed end(int64_t /*count*/) const { return from.end(); }
+  constexpr Extent end(int64_t /*count*/) const { return from.end(); }
 };
 
 // Each sequence of one batch followed by that of another. The starts mean nothing.
@@ -188,32 +172,32 @@ struct JoinedEach {
   BatchLists first;
   BatchLists second;
 
-  constexpr Placed place(int64_t i) const {
+  constexpr Extent extent(int64_t i) const {
     if (!first.is_valid() || !second.is_valid()) return {};
     return {0, first.lengths[i] + second.lengths[i]};
   }
-  constexpr Placed end(int64_t /*count*/) const {
+  constexpr Extent end(int64_t /*count*/) const {
     return first.is_valid() ? second.end() : first.end();
   }
 };
 
 // The lengths of several batches, end to end. The starts mean nothing.
-struct Chained {
+struct ConcatenatedLengths {
   const int64_t* lengths = nullptr;
   int64_t batches = 0;
   const int64_t* last_offsets = nullptr;
 
-  constexpr Placed place(int64_t i) const { return {0, lengths[i]}; }
-  constexpr Placed end(int64_t /*count*/) const {
+  constexpr Extent extent(int64_t i) const { return {0, lengths[i]}; }
+  constexpr Extent end(int64_t /*count*/) const {
     for (int64_t batch = 0; batch < batches; ++batch) {
-      if (last_offsets[batch] == kInvalidOffset) return misplaced(Problem::invalid_ragged);
+      if (last_offsets[batch] == kInvalidOffset) return invalid_extent(Problem::invalid_ragged);
     }
     return {};
   }
 };
 
-using OffsetsFormula = std::variant<FromLists, InRows, ByMask, SliceOfEach, PartOfEach,
-                                    PickedSequences, JoinedEach, Chained>;
+using AnyOffsetsRule = std::variant<FromLists, InRows, ByMask, SliceOfEach, PartOfEach,
+                                    PickedSequences, JoinedEach, ConcatenatedLengths>;
 
 // What a run of sequences adds up to. A negative min marks an invalid one.
 struct Summary {
@@ -262,8 +246,8 @@ struct LengthHints {
 };
 
 // Runs a rule, on a GPU only. After a fault, the last of both lists of offsets is kInvalidOffset.
-struct PlaceArgs {
-  OffsetsFormula rule;
+struct BuildOffsetsArgs {
+  AnyOffsetsRule rule;
   LengthHints hints;
   int64_t count = 0;
   int64_t* lengths = nullptr;
@@ -271,6 +255,6 @@ struct PlaceArgs {
   // Null if not wanted.
   int64_t* offsets = nullptr;
 };
-JAGGED_DECLARE_KERNEL(place, PlaceArgs);
+JAGGED_DECLARE_KERNEL(build_offsets, BuildOffsetsArgs);
 
 }  // namespace jagged::kernels

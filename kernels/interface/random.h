@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <numbers>
 
-#include "kernels/interface/functions.h"
+#include "kernels/interface/elementwise/activations.h"
 #include "kernels/interface/kernel.h"
 
 namespace jagged::kernels {
@@ -68,13 +68,14 @@ struct RandomArgs {
 };
 JAGGED_DECLARE_KERNEL(draw_random, RandomArgs);
 
-// For each row of chances [rows, width], the largest number such that those at or above it add up
-// to `mass`, or else 0. The tuned kernels find it bit by bit, which is much sooner than a sort.
+// For each row of probabilities [rows, width], the largest number such that those at or above it
+// add up to `mass`, or else 0. The tuned kernels find it bit by bit, which is much sooner than a
+// sort.
 struct NucleusArgs {
-  // A chance is below 2, so its two highest bits are 0.
+  // A probability is below 2, so its two highest bits are 0.
   static constexpr uint32_t kFirstBit = 1U << 29;
 
-  const float* chances = nullptr;
+  const float* probabilities = nullptr;
   int64_t rows = 0;
   int64_t width = 0;
   float mass = 1;

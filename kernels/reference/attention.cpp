@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 #include "kernels/reference/attention_head.h"
 
 namespace jagged::kernels::reference {

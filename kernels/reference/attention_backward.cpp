@@ -1,4 +1,4 @@
-#include "kernels/interface/attention_backward.h"
+#include "kernels/interface/attention/backward.h"
 
 #include "kernels/reference/attention_head.h"
 

@@ -6,8 +6,8 @@
 #include <limits>
 #include <vector>
 
-#include "kernels/interface/attention.h"
-#include "kernels/interface/element.h"
+#include "kernels/interface/attention/attention.h"
+#include "kernels/interface/dtypes/element.h"
 
 namespace jagged::kernels::reference {
 

@@ -1,5 +1,6 @@
 #include "kernels/interface/copy.h"
-#include "kernels/interface/element.h"
+
+#include "kernels/interface/dtypes/element.h"
 
 namespace jagged::kernels::reference {
 namespace {

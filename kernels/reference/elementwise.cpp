@@ -1,7 +1,7 @@
-#include "kernels/interface/elementwise.h"
+#include "kernels/interface/elementwise/elementwise.h"
 
-#include "kernels/interface/element.h"
-#include "kernels/interface/scalar_functions.h"
+#include "kernels/interface/dtypes/element.h"
+#include "kernels/interface/elementwise/scalar_functions.h"
 
 namespace jagged::kernels::reference {
 namespace {

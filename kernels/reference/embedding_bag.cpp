@@ -1,9 +1,9 @@
-#include "kernels/interface/embedding_bag.h"
+#include "kernels/interface/indexing/embedding_bag.h"
 
 #include <cmath>
 #include <limits>
 
-#include "kernels/interface/element.h"
+#include "kernels/interface/dtypes/element.h"
 
 namespace jagged::kernels::reference {
 

@@ -1,4 +1,4 @@
-#include "kernels/interface/gather.h"
+#include "kernels/interface/indexing/gather.h"
 
 #include "kernels/interface/copy.h"
 

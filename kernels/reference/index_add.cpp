@@ -1,4 +1,4 @@
-#include "kernels/interface/index_add.h"
+#include "kernels/interface/indexing/index_add.h"
 
 #include <vector>
 

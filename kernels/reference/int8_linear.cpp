@@ -1,11 +1,11 @@
 // It does not quantize x, so the other back ends' rounding shows against it.
 
-#include "kernels/interface/int8_linear.h"
+#include "kernels/interface/linear/int8_linear.h"
 
 #include <bit>
 #include <vector>
 
-#include "kernels/interface/element.h"
+#include "kernels/interface/dtypes/element.h"
 
 namespace jagged::kernels::reference {
 namespace {

@@ -1,8 +1,10 @@
-#include "kernels/interface/lookups.h"
+#include "kernels/interface/indexing/bucketize.h"
+#include "kernels/interface/indexing/gather_elements.h"
+#include "kernels/interface/linear/depthwise.h"
 
 #include <cstring>
 
-#include "kernels/interface/element.h"
+#include "kernels/interface/dtypes/element.h"
 
 namespace jagged::kernels::reference {
 

@@ -1,8 +1,8 @@
-#include "kernels/interface/matmul.h"
+#include "kernels/interface/linear/matmul.h"
 
 #include <vector>
 
-#include "kernels/interface/element.h"
+#include "kernels/interface/dtypes/element.h"
 
 namespace jagged::kernels::reference {
 namespace {

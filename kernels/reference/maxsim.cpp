@@ -1,11 +1,11 @@
-#include "kernels/interface/maxsim.h"
+#include "kernels/interface/linear/maxsim.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <vector>
 
-#include "kernels/interface/element.h"
+#include "kernels/interface/dtypes/element.h"
 
 namespace jagged::kernels::reference {
 namespace {

@@ -1,6 +1,6 @@
 #include "kernels/interface/numbering.h"
 
-#include "kernels/interface/element.h"
+#include "kernels/interface/dtypes/element.h"
 
 namespace jagged::kernels::reference {
 

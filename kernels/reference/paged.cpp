@@ -1,4 +1,4 @@
-#include "kernels/interface/paged.h"
+#include "kernels/interface/attention/paged.h"
 
 #include <cstring>
 

@@ -19,14 +19,14 @@ void draw_random(const RandomArgs& args, Resources& /*resources*/) {
 
 void find_nucleus(const NucleusArgs& args, Resources& /*resources*/) {
   for (int64_t row = 0; row < args.rows; ++row) {
-    std::vector<float> chances(args.chances + row * args.width,
-                               args.chances + (row + 1) * args.width);
-    std::erase_if(chances, [](float chance) { return std::isnan(chance); });
-    std::ranges::sort(chances, std::greater());
+    std::vector<float> probabilities(args.probabilities + row * args.width,
+                                     args.probabilities + (row + 1) * args.width);
+    std::erase_if(probabilities, [](float probability) { return std::isnan(probability); });
+    std::ranges::sort(probabilities, std::greater());
     double total = 0;
-    const auto last =
-        std::ranges::find_if(chances, [&](float chance) { return (total += chance) >= args.mass; });
-    args.least[row] = last == chances.end() ? 0 : *last;
+    const auto last = std::ranges::find_if(
+        probabilities, [&](float probability) { return (total += probability) >= args.mass; });
+    args.least[row] = last == probabilities.end() ? 0 : *last;
   }
 }
 

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <vector>
 
-#include "kernels/interface/element.h"
-#include "kernels/interface/reductions.h"
+#include "kernels/interface/dtypes/element.h"
+#include "kernels/interface/reductions/reductions.h"
 
 namespace jagged::kernels::reference {
 namespace {

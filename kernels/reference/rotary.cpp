@@ -1,8 +1,8 @@
-#include "kernels/interface/rotary.h"
+#include "kernels/interface/attention/rotary.h"
 
 #include <cmath>
 
-#include "kernels/interface/element.h"
+#include "kernels/interface/dtypes/element.h"
 
 namespace jagged::kernels::reference {
 namespace {

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from jagged import _core
+from jagged._call import Call
 from jagged._core import InvalidArgument, ProgramStats, Trace
+from jagged._operation import Operation
 from jagged._state import State
-from jagged._tracing import Operation, _Call
-from jagged._tree import take_apart
+from jagged._tree import tree_flatten
 from jagged._walk import Traced
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class Function(Traced):
         named: dict[str, Any] = {}
         for name, value in (given | kwargs).items():
             leaves: list[object] = []
-            take_apart(value, name, leaves, [])
+            tree_flatten(value, name, leaves, [])
             if value is not None and (
                 len(leaves) != 1 or isinstance(value, list | tuple | Mapping)
             ):
@@ -79,7 +80,7 @@ def export_function(function: Callable[..., Any], /, *args: object, **kwargs: ob
     if isinstance(function, Function):
         exported = _core._export_function(function._function, function._by_name(args, kwargs))
         return Function(exported, function._operations)
-    call = _Call(function, args, kwargs)
+    call = Call(function, args, kwargs)
     call.state = State(function)
     return Function(call.submit(_core._export_call), call.used_operations)
 

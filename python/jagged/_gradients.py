@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 from jagged import _core
+from jagged._call import Call, OutputTree
 from jagged._core import DType, InvalidArgument, JaggedTensor, ProgramStats, Ragged, Tensor, Trace
 from jagged._torch_autograd import detaching
-from jagged._tracing import Program, _attached_to, _Call, _OutputTree, _Traces
+from jagged._tracing import Program, _attached_to, _Traces
 from jagged._tree import (
     count_leaves,
     leaves_like,
     levels_among,
-    put_gradients_together,
-    put_together,
+    tree_unflatten,
+    unflatten_gradients,
 )
 from jagged._walk import Traced
 
@@ -27,7 +28,7 @@ def _holds_floats(leaf: object) -> bool:
     return isinstance(leaf, Tensor | JaggedTensor) and leaf.dtype in _FLOATS
 
 
-class _DifferentiatedCall(_Call):
+class _DifferentiatedCall(Call):
     """Takes the gradients of the arguments at the indices in `chosen`."""
 
     def __init__(
@@ -45,16 +46,16 @@ class _DifferentiatedCall(_Call):
         self._has_aux = has_aux
         self.structure += " with aux" * has_aux
         wanted = [
-            i in chosen for i, x in enumerate(self.skeleton[0]) for _ in range(count_leaves(x))
+            i in chosen for i, x in enumerate(self.treedef[0]) for _ in range(count_leaves(x))
         ]
-        self.differentiation = wanted + [False] * count_leaves(self.skeleton[1]), of_loss
+        self.differentiation = wanted + [False] * count_leaves(self.treedef[1]), of_loss
 
-    def run(self, symbolic: list[Any]) -> tuple[list[Any], _OutputTree]:
+    def run(self, symbolic: list[Any]) -> tuple[list[Any], OutputTree]:
         leaves, tree = super().run(symbolic)
-        skeleton = tree.skeleton
-        if self._has_aux and not (isinstance(skeleton, tuple | list) and len(skeleton) == 2):
+        treedef = tree.treedef
+        if self._has_aux and not (isinstance(treedef, tuple | list) and len(treedef) == 2):
             raise TypeError(f"{self._name}: with has_aux, the function must return a pair")
-        main = skeleton[0] if self._has_aux else skeleton
+        main = treedef[0] if self._has_aux else treedef
         count = count_leaves(main)
         if self._of_loss and (count != 1 or isinstance(main, tuple | list | dict)):
             raise TypeError(
@@ -71,23 +72,23 @@ class Pullback:
     def __init__(
         self,
         backward_pass: _core._BackwardPass,
-        call: _Call,
-        skeleton: object,
+        call: Call,
+        treedef: object,
         leaves: Sequence[Any],
     ) -> None:
         self._backward_pass = backward_pass
-        self._arguments = call.skeleton[0]
+        self._arguments = call.treedef[0]
         self._argument_levels = levels_among(self._arguments, call.leaves)
         self._operations = call.operations
-        self._skeleton = skeleton
-        self._result_levels = levels_among(skeleton, leaves)
+        self._treedef = treedef
+        self._result_levels = levels_among(treedef, leaves)
         # Not the results themselves, which the caller may want to free.
         self._types = [(x.dtype, x.device) if _holds_floats(x) else None for x in leaves]
 
     def __call__(self, cotangent: object) -> tuple[Any, ...]:
         """Each argument's gradient, given the result's. None means zero, or no gradient."""
         leaves: list[Any] = [None] * len(self._types)
-        for i, x in enumerate(leaves_like(self._skeleton, cotangent, "the cotangent")):
+        for i, x in enumerate(leaves_like(self._treedef, cotangent, "the cotangent")):
             level = self._result_levels.get(i)
             if level and isinstance(x, Ragged) and x.nested_int() != level.nested_int():
                 raise InvalidArgument(
@@ -99,7 +100,7 @@ class Pullback:
                 raise TypeError(f"pullback: the cotangent of result {i} is a {type(x).__name__}")
             leaves[i] = _core.full((), x, *kind) if isinstance(x, int | float) else x
         gradients = self._backward_pass.run(leaves)
-        tree = put_gradients_together(self._arguments, gradients, self._argument_levels)
+        tree = unflatten_gradients(self._arguments, gradients, self._argument_levels)
         return cast(tuple[Any, ...], tree)
 
     def saved(self) -> list[Any]:
@@ -125,9 +126,9 @@ def vjp(function: Function, /, *args: object, has_aux: bool = False) -> tuple[An
     """
     inner = function._function if isinstance(function, Program) else function
     call = _DifferentiatedCall(inner, (args, {}), range(len(args)), of_loss=False, has_aux=has_aux)
-    leaves, skeleton, backward_pass = _traces_of(function).run(call)
-    result = cast(Any, put_together(skeleton, iter(leaves)))
-    pullback = Pullback(backward_pass, call, skeleton[0] if has_aux else skeleton, leaves)
+    leaves, treedef, backward_pass = _traces_of(function).run(call)
+    result = cast(Any, tree_unflatten(treedef, iter(leaves)))
+    pullback = Pullback(backward_pass, call, treedef[0] if has_aux else treedef, leaves)
     return (result[0], pullback, result[1]) if has_aux else (result, pullback)
 
 
@@ -142,6 +143,11 @@ class ValueAndGrad(Traced):
 
     def _traced_functions(self) -> Iterable[object]:
         return [self._program]
+
+    def __get__(self, instance: object, owner: type | None = None) -> "ValueAndGrad":
+        """As a method, argnums does not count the object."""
+        bound = self._program.__get__(instance, owner)
+        return self if bound is self._program else ValueAndGrad(bound, self._argnums, self._has_aux)
 
     def _chosen(self, args: tuple[Any, ...]) -> list[int]:
         chosen = [self._argnums] if isinstance(self._argnums, int) else self._argnums
@@ -162,11 +168,11 @@ class ValueAndGrad(Traced):
         call = _DifferentiatedCall(
             self._program._function, (args, kwargs), chosen, of_loss=True, has_aux=self._has_aux
         )
-        leaves, skeleton, backward_pass = self._program._traces.run(call)
-        levels = levels_among(call.skeleton[0], call.leaves)
-        found = cast(Any, put_gradients_together(call.skeleton[0], backward_pass.run([]), levels))
+        leaves, treedef, backward_pass = self._program._traces.run(call)
+        levels = levels_among(call.treedef[0], call.leaves)
+        found = cast(Any, unflatten_gradients(call.treedef[0], backward_pass.run([]), levels))
         gradients = tuple(found[i] for i in chosen)
-        result = put_together(skeleton, iter(leaves))
+        result = tree_unflatten(treedef, iter(leaves))
         return result, gradients[0] if isinstance(self._argnums, int) else gradients
 
     def stats(self) -> ProgramStats:

@@ -31,10 +31,19 @@ def _levels_in(x: object) -> int:
     return 2 if isinstance(x, JaggedTensor) else int(isinstance(x, Tensor) and x.dim() > 0)
 
 
+def _has_mask(x: object) -> bool:
+    if not isinstance(x, list | tuple):
+        return hasattr(x, "harden_mask")
+    # The set of types keeps a long list of numbers from being walked in Python.
+    return not set(map(type, x)) <= {int, float, bool} and any(map(_has_mask, x))
+
+
 def _tokens(operation: str, numbers: object, wanted: "_DTypeLike | None") -> Tensor:
     """A copy in that dtype. An integer dtype must hold every number exactly."""
     import numpy as np  # Not at the top, so that importing jagged does not wait for it.
 
+    if _has_mask(numbers):
+        raise InvalidArgument(f"{operation}: the mask would be lost; call filled() first")
     try:
         array = np.array(numbers)
     except ValueError:
@@ -67,6 +76,23 @@ def _tokens(operation: str, numbers: object, wanted: "_DTypeLike | None") -> Ten
     return result if dtype is None else to(result, dtype)
 
 
+def _converted(operation: str, x: Any, wanted: "_DTypeLike | None") -> Any:  # noqa: ANN401
+    """As `to`, but by the rule for lists: an integer dtype must hold every number exactly."""
+    if wanted is None or x.dtype == wanted:
+        return x
+    result = to(x, wanted)
+    if "int" in result.dtype.name and not _core.is_tracing():
+        before, after = x.to(DType.int64), result.to(DType.int64)
+        is_lost = before != after
+        if "float" in x.dtype.name:
+            is_lost = is_lost | (after.to(x.dtype) != x) | (x >= 2.0**63) | ~x.isfinite()
+        if (is_lost.innermost() if isinstance(is_lost, NestedTensor) else is_lost).any():
+            raise InvalidArgument(
+                f"{operation}: not all the numbers are integers that {result.dtype.name} holds"
+            )
+    return result
+
+
 def _joined(parts: list[Any]) -> JaggedTensor | NestedTensor:
     """Arrays as sequences, or batches as groups."""
     if len({type(part) for part in parts}) > 1:
@@ -80,8 +106,7 @@ def tensor(data: object, dtype: "_DTypeLike | None" = None) -> Tensor:
     """Copies a number, an array, or nested lists of one length. Python's floats become float32."""
     if not hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__"):
         return _tokens("tensor", data, dtype)
-    copy: Tensor = _core.clone(cast(Any, data))
-    return copy if dtype is None else to(copy, dtype)
+    return cast(Tensor, _converted("tensor", _core.clone(cast(Any, data)), dtype))
 
 
 def from_sequences(sequences: Iterable[Any], dtype: "_DTypeLike | None" = None) -> JaggedTensor:
@@ -90,8 +115,7 @@ def from_sequences(sequences: Iterable[Any], dtype: "_DTypeLike | None" = None) 
     if entries and all(map(_is_list, entries)):
         tokens = _tokens("from_sequences", [token for entry in entries for token in entry], dtype)
         return JaggedTensor(tokens, Ragged.from_lengths([len(entry) for entry in entries]))
-    result = _core.from_sequences(entries)
-    return result if dtype is None else to(result, dtype)
+    return cast(JaggedTensor, _converted("from_sequences", _core.from_sequences(entries), dtype))
 
 
 def nested_tensor(
@@ -123,4 +147,4 @@ def nested_tensor(
     )
     for level in reversed(levels):
         result = NestedTensor(cast(Any, result), level)
-    return result if dtype is None else to(result, dtype)
+    return _converted("nested_tensor", result, dtype)

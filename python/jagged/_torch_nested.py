@@ -48,18 +48,18 @@ def to_torch_nested(x: JaggedTensor, *, like: torch.Tensor | None = None) -> tor
     values = from_dlpack(x.values()).narrow(x.ragged_dim() - 1, 0, x.ragged().num_tokens())
     offsets = from_dlpack(to(x.offsets(), x.device))
     if like is not None:
-        skeleton: Any = like
+        treedef: Any = like
         if (
             like.layout != torch.jagged
             or like.device != offsets.device
-            or not torch.equal(skeleton.offsets().long(), offsets)
-            or skeleton.lengths() is not None
+            or not torch.equal(treedef.offsets().long(), offsets)
+            or treedef.lengths() is not None
         ):
             raise InvalidArgument(
                 f"to_torch_nested: like must be on {x.device}, with no holes and the lengths of "
                 f"{x.ragged()}"
             )
-        offsets = skeleton.offsets()
+        offsets = treedef.offsets()
     return torch.nested.nested_tensor_from_jagged(
         values,
         offsets,

@@ -1,4 +1,4 @@
-"""Takes a traced function's arguments and results apart, and puts them together."""
+"""Flattens a traced function's arguments and results into leaves and a treedef, and back."""
 
 import enum
 import sys
@@ -23,16 +23,16 @@ if TYPE_CHECKING:
 _SETTINGS = (bool, float, str, enum.Enum, type(None))
 
 
-class _Hole:
+class _Leaf:
     """Stands where a leaf was."""
 
     def __repr__(self) -> str:
         return "_"
 
 
-_HOLE = _Hole()
+_LEAF = _Leaf()
 # Where a NestedTensor's Ragged was, which its gradient keeps.
-_LEVEL = _Hole()
+_LEVEL = _Leaf()
 
 
 class _NestedFields(NamedTuple):
@@ -52,7 +52,7 @@ class _AttentionFields(NamedTuple):
     lse: object
 
 
-# The library's own records cannot hold holes, so these stand in for them.
+# The library's own records cannot hold a _Leaf, so these stand in for them.
 _STAND_INS: dict[type, Any] = {PagedKV: _PagedFields, AttentionResult: _AttentionFields}
 _RECORDS = {stand_in: record for record, stand_in in _STAND_INS.items()}
 
@@ -73,6 +73,13 @@ def _is_key(key: object) -> bool:
     return issubclass(type(key), (int, *_SETTINGS))  # isinstance takes a SymInt for an int
 
 
+def _plain(setting: object) -> object:
+    """Calls are told apart by repr, and a subclass's may hide the value."""
+    if isinstance(setting, enum.Enum) or not isinstance(setting, float | str):
+        return setting
+    return float.__float__(setting) if isinstance(setting, float) else str.__str__(setting)
+
+
 def _is_numpy_scalar(x: object) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and isinstance(x, numpy.generic)
@@ -84,7 +91,7 @@ def _map(
     if _is_numpy_scalar(tree):
         tree = cast(Any, tree).item()
     if isinstance(tree, _SETTINGS):
-        return None if as_gradient else tree
+        return None if as_gradient else _plain(tree)
     if isinstance(tree, NestedTensor):
         inner = _map(tree.inner(), on_leaf, f"{name}.inner()")
         on_leaf(tree.ragged(), f"{name}.ragged()")
@@ -95,7 +102,7 @@ def _map(
     if stand_in := _STAND_INS.get(type(tree)):
         return stand_in(*(on_leaf(getattr(tree, f), f"{name}.{f}") for f in stand_in._fields))
     if (record := _RECORDS.get(type(tree))) and not as_gradient:
-        return record(*(on_leaf(hole, name) for hole in cast(Any, tree)))
+        return record(*(on_leaf(leaf, name) for leaf in cast(Any, tree)))
     if isinstance(tree, Mapping):
         if not all(map(_is_key, tree)):
             raise TypeError(f"the keys of {name} must be numbers, strings or tuples of them")
@@ -108,10 +115,10 @@ def _map(
     return on_leaf(tree, name)
 
 
-def take_apart(tree: object, name: str, leaves: list[object], names: list[str]) -> object:
-    """Adds the leaves and their names to the lists, and gives the tree with holes for them."""
+def tree_flatten(tree: object, name: str, leaves: list[object], names: list[str]) -> object:
+    """Adds the leaves and their names to the lists, and gives the treedef: a _Leaf for each."""
 
-    def take(leaf: object, path: str) -> _Hole:
+    def take(leaf: object, path: str) -> _Leaf:
         leaf = as_value(leaf)
         if not isinstance(leaf, Tensor | JaggedTensor | Ragged | SymInt) and not hasattr(
             leaf, "__index__"
@@ -125,7 +132,7 @@ def take_apart(tree: object, name: str, leaves: list[object], names: list[str]) 
             raise InvalidArgument(f"{path} = {leaf} does not fit in i64")
         leaves.append(leaf)
         names.append(path)
-        return _HOLE
+        return _LEAF
 
     return _map(tree, take, name)
 
@@ -136,64 +143,64 @@ def leaves_as_given(tree: object) -> list[object]:
     return leaves
 
 
-def paths_of(skeleton: object, name: str) -> list[str]:
+def paths_of(treedef: object, name: str) -> list[str]:
     paths: list[str] = []
 
-    def note(_hole: object, path: str) -> None:
+    def note(_leaf: object, path: str) -> None:
         paths.append(f"{path}#{len(paths)}" if path in paths else path)
 
-    _map(skeleton, note, name, as_gradient=True)
+    _map(treedef, note, name, as_gradient=True)
     return paths
 
 
-def put_together(skeleton: object, leaves: Iterator[object]) -> object:
-    return _map(skeleton, lambda _hole, _path: next(leaves), "")
+def tree_unflatten(treedef: object, leaves: Iterator[object]) -> object:
+    return _map(treedef, lambda _leaf, _path: next(leaves), "")
 
 
-def _holes_of(skeleton: object) -> list[object]:
-    holes: list[object] = []
-    _map(skeleton, lambda hole, _path: holes.append(hole), "", as_gradient=True)
-    return holes
+def _leaves_of(treedef: object) -> list[object]:
+    leaves: list[object] = []
+    _map(treedef, lambda leaf, _path: leaves.append(leaf), "", as_gradient=True)
+    return leaves
 
 
-def count_leaves(skeleton: object) -> int:
-    return len(_holes_of(skeleton))
+def count_leaves(treedef: object) -> int:
+    return len(_leaves_of(treedef))
 
 
-def levels_among(skeleton: object, leaves: Sequence[Any]) -> dict[int, Ragged]:
+def levels_among(treedef: object, leaves: Sequence[Any]) -> dict[int, Ragged]:
     """The outer levels of its NestedTensors, by their indices among the leaves."""
     if not any(isinstance(leaf, Ragged) for leaf in leaves):
         return {}
-    return {i: leaves[i] for i, hole in enumerate(_holes_of(skeleton)) if hole is _LEVEL}
+    return {i: leaves[i] for i, x in enumerate(_leaves_of(treedef)) if x is _LEVEL}
 
 
-def put_gradients_together(
-    skeleton: object, gradients: Iterable[object], levels: dict[int, Ragged]
+def unflatten_gradients(
+    treedef: object, gradients: Iterable[object], levels: dict[int, Ragged]
 ) -> object:
     """Settings have no gradient, and become None."""
     leaves = (levels.get(i, gradient) for i, gradient in enumerate(gradients))
-    return _map(skeleton, lambda _hole, _path: next(leaves), "", as_gradient=True)
+    return _map(treedef, lambda _leaf, _path: next(leaves), "", as_gradient=True)
 
 
-def leaves_like(skeleton: object, tree: object, name: str) -> Iterator[object]:
-    """What `tree` has at each of the skeleton's holes. None stands for all below it."""
+def leaves_like(treedef: object, tree: object, name: str) -> Iterator[object]:
+    """What `tree` has at each of the treedef's leaves. None stands for all below it."""
     if isinstance(tree, AttentionResult):
         tree = tree.output, tree.lse
-    if isinstance(tree, NestedTensor) and isinstance(skeleton, _NestedFields):
+    if isinstance(tree, NestedTensor) and isinstance(treedef, _NestedFields):
         tree = tree.inner(), tree.ragged()
-    if isinstance(skeleton, _Hole):
+    if isinstance(treedef, _Leaf):
         yield as_value(cast(Any, tree).item() if _is_numpy_scalar(tree) else tree)
-    elif tree is None or not isinstance(skeleton, dict | list | tuple):
-        yield from [None] * count_leaves(skeleton)
-    elif isinstance(skeleton, dict) and isinstance(tree, Mapping) and skeleton.keys() == set(tree):
-        for key, part in skeleton.items():
+    elif tree is None or not isinstance(treedef, dict | list | tuple):
+        yield from [None] * count_leaves(treedef)
+    elif isinstance(treedef, dict) and isinstance(tree, Mapping) and treedef.keys() == set(tree):
+        for key, part in treedef.items():
             yield from leaves_like(part, tree[key], f"{name}[{key!r}]")
     elif (
-        not isinstance(skeleton, dict)
+        not isinstance(treedef, dict)
         and isinstance(tree, list | tuple)
-        and len(skeleton) == len(tree)
+        and len(treedef) == len(tree)
     ):
-        for i, part in enumerate(skeleton):
+        for i, part in enumerate(treedef):
             yield from leaves_like(part, tree[i], f"{name}[{i}]")
     else:
-        raise InvalidArgument(f"pullback: {name} must have the result's structure, {skeleton!r}")
+        raise InvalidArgument(f"pullback: {name} must have the result's structure, {treedef!r}")

@@ -7,7 +7,7 @@ from typing import Any, cast
 from jagged import _core
 from jagged._core import GraphCapacity
 from jagged._tracing import Program
-from jagged._tree import put_together, take_apart
+from jagged._tree import tree_flatten, tree_unflatten
 from jagged._walk import Traced
 
 
@@ -27,18 +27,18 @@ class _Mapped(Traced):
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         batches: list[Any] = []
-        arguments = take_apart((args, kwargs), "arguments", batches, [])
-        skeletons = []
+        arguments = tree_flatten((args, kwargs), "arguments", batches, [])
+        treedefs = []
 
         def of_one(sequence: list[Any]) -> list[Any]:
-            own_args, own_kwargs = cast(Any, put_together(arguments, iter(sequence)))
+            own_args, own_kwargs = cast(Any, tree_unflatten(arguments, iter(sequence)))
             results: list[Any] = []
             result = self._function(*own_args, **own_kwargs)
-            skeletons.append(take_apart(result, "the result", results, []))
+            treedefs.append(tree_flatten(result, "the result", results, []))
             return results
 
         mapped = _core._map_sequences(batches, cast(Any, of_one))
-        return put_together(skeletons[0], iter(mapped))
+        return tree_unflatten(treedefs[0], iter(mapped))
 
 
 def vmap(

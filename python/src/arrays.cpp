@@ -107,10 +107,10 @@ nb::object call_dlpack(nb::handle array, const Options&... options) {
 nb::object capsule_of(nb::handle array) {
   static const AttributeName locate("__dlpack_device__");
   if (!locate.is_defined_for(array)) return call_dlpack(array);
-  const nb::object place = array.attr("__dlpack_device__")();
-  if (!nb::int_(place[0]).equal(nb::int_(nb::device::cuda::value))) return call_dlpack(array);
+  const nb::object dl_device = array.attr("__dlpack_device__")();
+  if (!nb::int_(dl_device[0]).equal(nb::int_(nb::device::cuda::value))) return call_dlpack(array);
 
-  const Device device = Device::cuda(nb::cast<int>(place[1]));
+  const Device device = Device::cuda(nb::cast<int>(dl_device[1]));
   const CudaStream stream = current_stream(device);
   const uintptr_t handle = stream == nullptr ? 1 : handle_of(stream);
   nb::object capsule;
@@ -223,10 +223,10 @@ std::pair<int, int> dlpack_device(Device device) {
 nb::object export_capsule(Tensor tensor, const nb::kwargs& options) {
   const auto take = [&](const char* name) { return options.attr("pop")(name, nb::none()); };
   const nb::object copy = take("copy");
-  const nb::object place = take("dl_device");
-  const Device device =
-      place.is_none() ? tensor.device()
-                      : device_from(nb::cast<int>(nb::int_(place[0])), nb::cast<int>(place[1]));
+  const nb::object dl_device = take("dl_device");
+  const Device device = dl_device.is_none() ? tensor.device()
+                                            : device_from(nb::cast<int>(nb::int_(dl_device[0])),
+                                                          nb::cast<int>(dl_device[1]));
   if (device != tensor.device()) {
     if (copy.is(Py_False)) throw nb::buffer_error("__dlpack__: another device needs a copy");
     tensor = to(tensor, device);

@@ -35,6 +35,9 @@ Tensor import_indices(nb::handle object);
 // Lets the library see PyTorch write to, or move, the array that `imported` was just made from.
 void follow_torch_tensor(const Tensor& imported, nb::handle array, nb::handle detached);
 
+// The ids of the tensors that the function's traces follow in that way.
+std::vector<uintptr_t> version_sources(const Function& function);
+
 // The two methods of DLPack.
 std::pair<int, int> dlpack_device(Device device);
 nb::object export_capsule(Tensor tensor, const nb::kwargs& options);

@@ -84,7 +84,7 @@ nb::tuple export_column(const T& x, nb::handle requested_schema) {
 
 template <class T>
 void def_arrow_protocol() {
-  nb::borrow<nb::class_<T>>(nb::type<T>())
+  class_of<T>()
       .def("__arrow_c_schema__", export_schema<T>,
            nb::sig("def __arrow_c_schema__(self) -> object"))
       .def("__arrow_c_array__", export_column<T>, "requested_schema"_a = nb::none(),

@@ -154,6 +154,20 @@ inline Side side_named(const std::string& name) {
   return choose<Side>("side", name, {{"right", Side::right}, {"left", Side::left}});
 }
 
+template <class T>
+nb::class_<T> class_of() {
+  return nb::borrow<nb::class_<T>>(nb::type<T>());
+}
+
+// A reference that any thread may drop.
+inline std::shared_ptr<PyObject> held_without_gil(nb::object object) {
+  return {object.release().ptr(), [](PyObject* dead) {
+            if (!nb::is_alive()) return;
+            const nb::gil_scoped_acquire held;
+            Py_DECREF(dead);
+          }};
+}
+
 inline BagMode bag_mode_named(const std::string& name) {
   return choose<BagMode>("mode", name,
                          {{"sum", BagMode::sum}, {"mean", BagMode::mean}, {"max", BagMode::max}});

@@ -79,7 +79,7 @@ constexpr Operator kBinary[] = {{Elementwise::add, "__add__", "__radd__"},
 
 template <class AnyTensor, class Other, class Left>
 void def_operators() {
-  auto type = nb::borrow<nb::class_<AnyTensor>>(nb::type<AnyTensor>());
+  auto type = class_of<AnyTensor>();
   for (const Operator& op : kUnary)
     type.def(op.method, taking<AnyTensor>(op.function), WithoutGil());
   for (const Operator& op : kBinary) {

@@ -12,7 +12,7 @@ nb::object index_in_python(nb::handle x, nb::handle index) {
 
 template <class AnyTensor>
 void def_indexing() {
-  nb::borrow<nb::class_<AnyTensor>>(nb::type<AnyTensor>())
+  class_of<AnyTensor>()
       .def("__getitem__",
            [](const AnyTensor& x, const SymInt& index) {
              try {

@@ -42,8 +42,7 @@ void def_linear(nb::module_& m) {
 template <class Left, class Product>
 void def_matmul(nb::module_& m, Product product, const char* description) {
   m.def("matmul", product, "a"_a, "b"_a, WithoutGil(), description);
-  nb::borrow<nb::class_<Left>>(nb::type<Left>())
-      .def("__matmul__", product, nb::is_operator(), WithoutGil());
+  class_of<Left>().def("__matmul__", product, nb::is_operator(), WithoutGil());
 }
 
 // PyTorch takes these as tuples of one too.
@@ -125,10 +124,9 @@ void bind_linear(nb::module_& module) {
   def_matmul<Tensor>(
       module, [](const TensorLike& a, const JaggedTensor& b) { return matmul(*a, b); },
       "[K], [M, K] or [B, M, K] x [B, K, j]; also with heads.");
-  nb::borrow<nb::class_<JaggedTensor>>(nb::type<JaggedTensor>())
-      .def(
-          "__rmatmul__", [](const JaggedTensor& b, const TensorLike& a) { return matmul(*a, b); },
-          nb::is_operator(), WithoutGil());
+  class_of<JaggedTensor>().def(
+      "__rmatmul__", [](const JaggedTensor& b, const TensorLike& a) { return matmul(*a, b); },
+      nb::is_operator(), WithoutGil());
   bind_convolution(module);
 }
 

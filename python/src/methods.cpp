@@ -24,7 +24,7 @@ void add_functions_as_methods(const nb::module_& module, const std::string& spel
   const nb::object pattern =
       re.attr("compile")(R"(def ((?!_|record_)\w+)\((?:x|a|destination): (?:[^,[)]*[ .])?)" +
                          spelling + R"(\b[^,)]*(.*))");
-  auto type = nb::borrow<nb::class_<AnyTensor>>(nb::type<AnyTensor>());
+  auto type = class_of<AnyTensor>();
   for (const auto [name, function] : nb::dict(module.attr("__dict__"))) {
     if (!nb::hasattr(function, "__nb_signature__") || nb::hasattr(type, name)) continue;
     for (const nb::handle overload : function.attr("__nb_signature__")) {
@@ -54,7 +54,7 @@ void add_functions_as_methods(const nb::module_& module, const std::string& spel
 
 template <class AnyTensor>
 void add_shorthands() {
-  auto type = nb::borrow<nb::class_<AnyTensor>>(nb::type<AnyTensor>());
+  auto type = class_of<AnyTensor>();
   type.def_prop_ro("ndim", &AnyTensor::dim)
       .def(
           "size", [](nb::handle x) { return nb::object(x.attr("shape")); },

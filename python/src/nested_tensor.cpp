@@ -72,8 +72,8 @@ void bind_nested_tensor(nb::module_& module) {
       .def("__bool__", [](const NestedTensor& x) { return nb::bool_(nb::cast(x.innermost())); })
       .def("tolist", &nested_lists, nb::sig("def tolist(self) -> list[typing.Any]"))
       .def("__repr__", &printed<NestedTensor>);
-  nb::borrow<nb::class_<JaggedTensor>>(nb::type<JaggedTensor>())
-      .def("tolist", &sequence_lists, nb::sig("def tolist(self) -> list[typing.Any]"));
+  class_of<JaggedTensor>().def("tolist", &sequence_lists,
+                               nb::sig("def tolist(self) -> list[typing.Any]"));
 }
 
 }  // namespace jagged::python

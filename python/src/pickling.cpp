@@ -72,11 +72,6 @@ BatchState state_of(const JaggedTensor& x) {
 JaggedTensor restored(const BatchState& state) { return std::make_from_tuple<JaggedTensor>(state); }
 
 template <class T>
-nb::class_<T> class_of() {
-  return nb::borrow<nb::class_<T>>(nb::type<T>());
-}
-
-template <class T>
 void def_pickling() {
   using State = decltype(state_of(std::declval<T>()));
   class_of<T>()
@@ -119,6 +114,7 @@ void bind_pickling() {
   def_copies<JaggedTensor>();
   def_copies<NestedTensor>();
   def_copies<NestedInt>();
+  def_copies<PackedWeight>();
   class_of<NestedTensor>().def(
       "__reduce__",
       [](const NestedTensor& x) {

@@ -26,7 +26,7 @@ void bind_random(nb::module_& m) {
         return dropout(x, *p, *seeds, {optional_tensor(starts), stream});
       },
       "p"_a, "seeds"_a, nb::kw_only(), "starts"_a = nb::none(), "stream"_a = 0,
-      "Makes each element 0 with the chance p, and divides the others by 1 - p.");
+      "Makes each element 0 with probability p, and divides the others by 1 - p.");
   def_for_both<Seeds, const Real&, std::optional<Integer>, const Real&, Starts, Integer>(
       m, "sample",
       [](const auto& x, Seeds seeds, const Real& temperature, std::optional<Integer> top_k,

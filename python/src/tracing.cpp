@@ -1,4 +1,4 @@
-// The lower half of jagged/_tracing.py, which takes arguments and results apart.
+// The lower half of jagged/_tracing.py and _call.py, which flatten arguments and results.
 
 #include <jagged/detail/watch.h>
 #include <nanobind/stl/function.h>
@@ -13,27 +13,7 @@ namespace {
 
 using namespace nb::literals;
 
-// A reference that any thread may drop.
-std::shared_ptr<PyObject> held_without_gil(nb::object object) {
-  return {object.release().ptr(), [](PyObject* dead) {
-            if (!nb::is_alive()) return;
-            const nb::gil_scoped_acquire held;
-            Py_DECREF(dead);
-          }};
-}
-
-// If set, each PyTorch tensor whose version is read adds its id.
-thread_local std::vector<uintptr_t>* polled_ids = nullptr;
-
-std::vector<uintptr_t> version_sources(const Function& function) {
-  std::vector<uintptr_t> ids;
-  polled_ids = &ids;
-  const std::unique_ptr<void, void (*)(void*)> reset(&ids, [](void*) { polled_ids = nullptr; });
-  detail::Frontend::poll_versions(function);
-  return ids;
-}
-
-// Over a jagged._tracing._Call. It is made with the GIL and used without.
+// Over a jagged._call.Call. It is made with the GIL and used without.
 class PythonCall final : public detail::Traceable {
  public:
   explicit PythonCall(nb::handle call) : call_(call) {
@@ -159,6 +139,7 @@ void bind_trace(nb::module_& module) {
   module.def("_trace", [](nb::handle call) { return with_call(call, detail::trace); });
   module.def("_examine", [](nb::handle call) { return with_call(call, detail::examine); });
   module.def("is_tracing", &is_tracing);
+  module.def("_is_traced_view_of", &detail::is_traced_view_of, "x"_a, "base"_a);
   module.def("_map_sequences", &detail::map_sequences, "arguments"_a, "function"_a, WithoutGil());
 }
 
@@ -177,7 +158,17 @@ void bind_cache(nb::module_& module) {
       .def("saved", [](const HeldBackwardPass& x) { return x.held->saved(); });
   nb::class_<GraphCapacity>(module, "GraphCapacity")
       .def(nb::init<int64_t, int64_t, std::optional<int64_t>>(), nb::kw_only(), "tokens"_a,
-           "sequences"_a, "length_bound"_a = nb::none());
+           "sequences"_a, "length_bound"_a = nb::none())
+      .def(
+          "__reduce__",
+          [](const GraphCapacity& x) {
+            const nb::object partial = nb::module_::import_("functools").attr("partial");
+            return nb::make_tuple(
+                partial(nb::type<GraphCapacity>(), "tokens"_a = x.tokens,
+                        "sequences"_a = x.sequences, "length_bound"_a = x.length_bound),
+                nb::tuple());
+          },
+          nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"));
   nb::class_<ProgramStats>(module, "ProgramStats")
       .def_ro("hits", &ProgramStats::hits)
       .def_ro("traces", &ProgramStats::traces)
@@ -250,36 +241,6 @@ void bind_operation(nb::module_& module) {
 }
 
 }  // namespace
-
-void follow_torch_tensor(const Tensor& imported, nb::handle array, nb::handle detached) {
-  // Never freed, since the interpreter may be gone before the statics are.
-  static const nb::handle version = PyUnicode_InternFromString("_version");
-  static const nb::handle address = PyUnicode_InternFromString("data_ptr");
-  const auto address_of = [](nb::handle x) { return nb::cast<uint64_t>(x.attr(address)()); };
-  detail::set_relocator(
-      imported,
-      [=, first = address_of(detached),
-       held = held_without_gil(nb::borrow(detached))](const Tensor& view) -> std::optional<Tensor> {
-        const nb::handle tensor = held.get();
-        if (address_of(tensor) == first) return std::nullopt;
-        const auto bytes = static_cast<int64_t>(reinterpret_cast<uint64_t>(view.data()) - first);
-        const int64_t offset =
-            nb::cast<int64_t>(tensor.attr("storage_offset")()) + bytes / element_size(view.dtype());
-        const std::vector<int64_t> strides(view.strides().begin(), view.strides().end());
-        return import_array(tensor.attr("as_strided")(view.sizes(), strides, offset));
-      });
-  // A tensor that was made in inference mode has none.
-  if (!nb::hasattr(array, version)) return;
-  detail::set_version_source(imported, [=, held = held_without_gil(nb::borrow(array))] {
-    const nb::gil_scoped_acquire gil;
-    const nb::handle tensor = held.get();
-    if (polled_ids != nullptr) polled_ids->push_back(reinterpret_cast<uintptr_t>(tensor.ptr()));
-    // Assigning to .data, as Module.to does, changes the address and not the version.
-    constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
-    return static_cast<int64_t>(address_of(tensor) * kOdd +
-                                nb::cast<uint64_t>(tensor.attr(version)));
-  });
-}
 
 void bind_tracing(nb::module_& module) {
   // Programs and tensors in a module's globals may well last until the exit.

@@ -6,6 +6,7 @@
 #include "src/compile/saved_values.h"
 #include "src/core/runtime/fail.h"
 #include "src/core/symbols/tracer.h"
+#include "src/ops/batching/scatter.h"
 #include "src/ops/gradient.h"
 
 namespace jagged {

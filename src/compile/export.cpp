@@ -76,7 +76,7 @@ Function as_function(Exported exported) {
     Values arguments;
     for (const Value& x : inputs)
       arguments.push_back(checked_input(shared->inputs[arguments.size()], x));
-    return tracing::replay(shared->listing, arguments);
+    return tracing::run_listing(shared->listing, arguments);
   };
   Function function(std::move(definition));
   detail::Access::shared(function)->exported = shared;

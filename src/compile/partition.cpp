@@ -19,13 +19,13 @@ class Partitioner {
         count_(boundary.cotangents.size()) {
     for (const Node& node : joint.nodes) computed_.insert(node.results.begin(), node.results.end());
     for (const Node& node : joint.nodes) {
-      if (!is_late(node)) continue;
+      if (!is_backward(node)) continue;
       for (const Input& input : node.inputs) need(input);
       for (const VariableId id : node.results) need({id});
     }
     for (const Input& gradient : gradients()) need(gradient);
     for (const Guard& guard : symbols_.guards()) {
-      if (!is_late(guard)) continue;
+      if (!is_backward(guard)) continue;
       need_expression(guard.a);
       need_expression(guard.b);
     }
@@ -36,19 +36,20 @@ class Partitioner {
 
  private:
   // A constant belongs to both halves.
-  bool is_late(VariableId id) const {
+  bool is_backward(VariableId id) const {
     return id >= boundary_.first_variable && !joint_.variables[id].is_constant();
   }
-  bool is_late(const Node& node) const {
-    return std::ranges::any_of(node.results, [&](VariableId id) { return is_late(id); });
+  bool is_backward(const Node& node) const {
+    return std::ranges::any_of(node.results, [&](VariableId id) { return is_backward(id); });
   }
-  bool is_late(const Symbol& symbol) const {
-    return std::ranges::any_of(joint_.sources(symbol), [&](VariableId id) { return is_late(id); });
+  bool is_backward(const Symbol& symbol) const {
+    return std::ranges::any_of(joint_.sources(symbol),
+                               [&](VariableId id) { return is_backward(id); });
   }
-  bool is_late(const Guard& guard) const {
+  bool is_backward(const Guard& guard) const {
     const auto has_late_symbol = [&](ExpressionId side) {
       return std::ranges::any_of(symbols_.symbols_of(side),
-                                 [&](ExpressionId id) { return is_late(symbols_.symbol(id)); });
+                                 [&](ExpressionId id) { return is_backward(symbols_.symbol(id)); });
     };
     return has_late_symbol(guard.a) || has_late_symbol(guard.b);
   }
@@ -74,7 +75,7 @@ void Partitioner::need(const Input& input) {
   if (input.size && input.size->is_symbolic()) need_expression(symbolic_part(*input.size).id);
   if (input.variable == kNone || !seen_.insert(input.variable).second) return;
   const Variable& x = joint_.variables[input.variable];
-  if (!is_late(input.variable) && !x.is_constant()) saved_variables_.insert(input.variable);
+  if (!is_backward(input.variable) && !x.is_constant()) saved_variables_.insert(input.variable);
   // The Ragged of a batch that is only read, as key ranges are, has gone as dead code.
   const bool has_ragged = x.ragged < joint_.arguments || computed_.contains(x.ragged) ||
                           joint_.variables[x.ragged].is_constant();
@@ -85,7 +86,7 @@ void Partitioner::need(const Input& input) {
 // An integer is saved in place of the tensor that it was read from, which may then be freed.
 void Partitioner::need_expression(ExpressionId id) {
   for (const ExpressionId part : symbols_.symbols_of(id)) {
-    if (!is_late(symbols_.symbol(part))) {
+    if (!is_backward(symbols_.symbol(part))) {
       saved_symbols_.insert(part);
       continue;
     }
@@ -96,8 +97,8 @@ void Partitioner::need_expression(ExpressionId id) {
 Graph Partitioner::half(bool late) const {
   Graph graph = joint_;
   graph.symbols = std::make_shared<Symbols>(symbols_);
-  graph.symbols->keep_guards([&](const Guard& guard) { return is_late(guard) == late; });
-  std::erase_if(graph.nodes, [&](const Node& node) { return is_late(node) != late; });
+  graph.symbols->keep_guards([&](const Guard& guard) { return is_backward(guard) == late; });
+  std::erase_if(graph.nodes, [&](const Node& node) { return is_backward(node) != late; });
   graph.results.clear();
   return graph;
 }

@@ -11,7 +11,8 @@ struct Partition {
   Graph backward;
 };
 
-// Cuts a trace of both ways where it turns. Both halves keep its numbering of expressions.
+// Splits a joint graph at the forward/backward boundary. Both halves keep its numbering of
+// expressions.
 Partition partition(Graph joint, const Boundary& boundary);
 
 }  // namespace jagged::tracing

@@ -11,7 +11,7 @@ namespace {
 using detail::Returned;
 using detail::Traceable;
 
-constexpr size_t kMostReasons = 64;
+constexpr size_t kMaxReasons = 64;
 
 }  // namespace
 
@@ -122,7 +122,7 @@ std::pair<TraceCache::Entry, bool> TraceCache::find_or_add(const Traceable& call
   entries_.swap(next);
   ++traces_;
   if (miss) misses_.push_back(*miss);
-  if (misses_.size() > kMostReasons) misses_.pop_front();
+  if (misses_.size() > kMaxReasons) misses_.pop_front();
   return {added, true};
 }
 

@@ -10,7 +10,7 @@ namespace jagged::cuda {
 namespace {
 
 // Bounds a context that reads from ever new ones and never synchronises.
-constexpr size_t kMostSources = 256;
+constexpr size_t kMaxSources = 256;
 
 }  // namespace
 
@@ -46,7 +46,7 @@ void add_source(FaultSources& sources, const FaultSource& source) {
     known->tick = std::max(known->tick, source.tick);
     return;
   }
-  if (sources.size() == kMostSources) sources.erase(sources.begin());
+  if (sources.size() == kMaxSources) sources.erase(sources.begin());
   sources.push_back(source);
 }
 

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 #include "src/core/ragged/faults.h"
 #include "src/core/runtime/fail.h"
 #include "src/core/tensor/tensor_impl.h"
@@ -20,10 +20,10 @@ namespace cuda {
 namespace {
 
 // Pinning more would cost more than the wait that it saves.
-constexpr size_t kMostStagedBytes = size_t{16} << 20;
+constexpr size_t kMaxStagedBytes = size_t{16} << 20;
 
 // Ampere's, which brought cp.async and bfloat16.
-constexpr int kLeastCapability = 8;
+constexpr int kMinCapability = 8;
 constexpr int kHopperCapability = 9;
 
 int attribute(cudaDeviceAttr which, int index) {
@@ -41,9 +41,9 @@ kernels::Gpu describe_gpu(const ContextOptions& options) {
       .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, index),
       .uses_hopper_kernels = options.kernels == Kernels::hopper,
       .stream = options.stream};
-  if (gpu.capability < kLeastCapability) {
+  if (gpu.capability < kMinCapability) {
     throw DeviceError(fmt::format("cuda:{} has compute capability {}, and the kernels need {}",
-                                  index, gpu.capability, kLeastCapability));
+                                  index, gpu.capability, kMinCapability));
   }
   if (gpu.uses_hopper_kernels && gpu.capability != kHopperCapability) {
     throw DeviceError(
@@ -173,7 +173,7 @@ class GpuStream final : public Stream {
 
   void upload(std::span<const std::byte> source, const Tensor& destination) override {
     will_write(destination);
-    if (source.size() > kMostStagedBytes && !operation_->capture) {
+    if (source.size() > kMaxStagedBytes && !operation_->capture) {
       copy(source.data(), destination.mutable_data(), source.size());
       // The source may be pinned memory of the caller's, which is read late.
       return wait(gpu_.faults.operation);

@@ -11,7 +11,7 @@ namespace {
 std::atomic<int64_t> next_id = 1;
 
 // Contexts may come and go for ever. Forgetting one costs only a needless wait.
-constexpr size_t kMostTimelinesRemembered = 256;
+constexpr size_t kMaxTimelinesRemembered = 256;
 
 }  // namespace
 
@@ -57,7 +57,7 @@ cudaError_t Timeline::record(Mark& mark) {
 
 void Timeline::wait_for(const Mark& mark) {
   if (mark.timeline == id_) return;
-  if (waited_.size() > kMostTimelinesRemembered) waited_.clear();
+  if (waited_.size() > kMaxTimelinesRemembered) waited_.clear();
   int64_t& waited = waited_[mark.timeline];
   if (mark.tick <= waited) return;
   check(cudaStreamWaitEvent(stream_, mark.event, 0), "wait for another stream");

@@ -56,9 +56,9 @@ fs::path follow_links(const FileAccess& access) try {
 }  // namespace
 
 std::shared_ptr<char> allocate_elements(size_t bytes) {
-  constexpr size_t kLeastMapped = size_t{1} << 18;
+  constexpr size_t kMinMapped = size_t{1} << 18;
   static constexpr std::align_val_t kCacheLine{64};
-  if (bytes < kLeastMapped) {
+  if (bytes < kMinMapped) {
     return {static_cast<char*>(operator new(bytes, kCacheLine)),
             [](char* data) { operator delete(data, kCacheLine); }};
   }

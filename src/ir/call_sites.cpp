@@ -14,7 +14,7 @@ namespace jagged::tracing {
 namespace {
 
 // The library's own calls are never this deep.
-constexpr size_t kMostFrames = 32;
+constexpr size_t kMaxFrames = 32;
 
 #ifdef JAGGED_BACKTRACE_HEADER
 
@@ -66,10 +66,10 @@ CallSite CallSite::here(const void* outermost_frame) {
     uintptr_t end;
     std::vector<uintptr_t> addresses = {};
   } walk{reinterpret_cast<uintptr_t>(outermost_frame)};
-  walk.addresses.reserve(kMostFrames);
+  walk.addresses.reserve(kMaxFrames);
   const auto step = [](_Unwind_Context* frame, void* data) {
     auto& [end, addresses] = *static_cast<Walk*>(data);
-    if (_Unwind_GetCFA(frame) > end || addresses.size() == kMostFrames) return _URC_END_OF_STACK;
+    if (_Unwind_GetCFA(frame) > end || addresses.size() == kMaxFrames) return _URC_END_OF_STACK;
     addresses.push_back(_Unwind_GetIP(frame));
     return _URC_NO_REASON;
   };

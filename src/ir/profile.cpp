@@ -7,7 +7,7 @@ namespace jagged {
 namespace {
 
 // So that a profile that is never stopped cannot fill a server's memory.
-constexpr size_t kMostProfiledEvents = 100'000;
+constexpr size_t kMaxProfiledEvents = 100'000;
 
 // A batch appears as its values, whose sizes are the ones that explain a time.
 std::string describe_inputs(const Call& call) {
@@ -33,7 +33,7 @@ void Profile::measure(const Call& call, Stream* stream, const std::function<void
   if (stream != nullptr) event.gpu_end = stream->timestamp();
   event.end = Clock::now();
   events_.push_back(std::move(event));
-  if (events_.size() > kMostProfiledEvents) {
+  if (events_.size() > kMaxProfiledEvents) {
     events_.pop_front();
     ++dropped_;
   }

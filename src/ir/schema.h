@@ -14,7 +14,7 @@
 
 #include "jagged/scalar.h"
 #include "jagged/value.h"
-#include "kernels/interface/elementwise.h"
+#include "kernels/interface/elementwise/elementwise.h"
 
 // What an operation takes. An input may change from batch to batch; an attribute is fixed where the
 // operation is called.

@@ -64,7 +64,7 @@ class Exporter {
       std::string text = attribute_text(attribute);
       if (!text.empty()) shown.attributes.emplace_back(attribute.name, std::move(text));
     }
-    for (const VariableId id : node.results) shown.results.push_back(place_of(id));
+    for (const VariableId id : node.results) shown.results.push_back(index_of(id));
     for (size_t i = node.writes; i < shown.results.size(); ++i) {
       trace_.variables[shown.results[i]].name =
           shown.is_accessor
@@ -77,10 +77,10 @@ class Exporter {
 
   Trace::Operand operand(const Input& input) {
     if (input.size) return Trace::Operand(std::in_place_type<SymInt>, *input.size);
-    return input.is_absent() ? Trace::Operand() : Trace::Operand(place_of(input.variable));
+    return input.is_absent() ? Trace::Operand() : Trace::Operand(index_of(input.variable));
   }
 
-  size_t place_of(VariableId id) {
+  size_t index_of(VariableId id) {
     std::optional<size_t>& index = indices_[id];
     if (index) return *index;
     const Variable& x = graph_.variables[id];

@@ -44,7 +44,7 @@ void check_broadcasts_to(std::string_view operation, std::string_view what, cons
   for (int64_t dim = -1; fits && dim >= -x.dim(); --dim) {
     // The operation itself compares ragged sizes.
     if (x.size(dim).is_nested() || like.size(dim).is_nested()) continue;
-    fits = stretches_to(x.size(dim), like.size(dim));
+    fits = broadcasts_to(x.size(dim), like.size(dim));
   }
   if (!fits) fail(operation, "{}, {}, does not broadcast to {}", what, x, like);
 }
@@ -88,13 +88,12 @@ Array unsqueeze(const Array& x, Dim dim) {
   return x.visit([&](const auto& own) { return unsqueeze(own, dim); });
 }
 
-Tensor first_tokens(const JaggedTensor& x) {
+Tensor packed_starts(const JaggedTensor& x) {
   return to(slice(x.ragged().packed().offsets(), 0, 0, x.size(0)), x.device());
 }
 
 Array sum_along(const Array& x, int64_t dim) {
-  if (x.is_ragged_in(dim)) return sum(x.jagged(), kRaggedDim, {.keepdim = true});
-  return x.visit([&](const auto& own) { return sum(own, dim, {.keepdim = true}); });
+  return kept_along(x, dim, [](const auto&... arguments) { return sum(arguments...); });
 }
 
 }  // namespace jagged

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "jagged/elementwise.h"
+#include "jagged/reductions.h"
 #include "jagged/value.h"
 
 namespace jagged {
@@ -129,8 +130,15 @@ Array embedding(const Array& ids, const Tensor& table);
 // Zeros of i64, whose call is an error wherever `is_wrong` holds. The error starts with `demand`.
 Array zeros_unless(const Array& is_wrong, std::string_view demand);
 // i64[B], on x's device: where each sequence starts among the packed values.
-Tensor first_tokens(const JaggedTensor& x);
-// Along any dimension but a batch's first, which stays with size 1.
+Tensor packed_starts(const JaggedTensor& x);
+// Along any dimension but a batch's first, which stays with size 1. `reduce` stands for all the
+// overloads of a reduction.
+template <class Reduce>
+Array kept_along(const Array& x, int64_t dim, const Reduce& reduce) {
+  constexpr ReduceOptions kKeep = {.keepdim = true};
+  if (x.is_ragged_in(dim)) return reduce(x.jagged(), kRaggedDim, kKeep);
+  return x.visit([&](const auto& own) { return reduce(own, dim, kKeep); });
+}
 Array sum_along(const Array& x, int64_t dim);
 
 }  // namespace jagged

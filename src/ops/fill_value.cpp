@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "kernels/interface/element.h"
+#include "jagged/factories.h"
+#include "kernels/interface/dtypes/element.h"
 #include "src/core/runtime/fail.h"
 
 namespace jagged {
@@ -18,6 +19,12 @@ FillValue::FillValue(std::string_view operation, std::string_view what, const Sc
         if (!fits) fail(operation, "{} = {} does not fit in {}", what, number, dtype);
       },
       value.value());
+}
+
+Tensor checked_scalar(std::string_view operation, std::string_view what, const Scalar& value,
+                      const Tensor& like) {
+  [[maybe_unused]] const FillValue fits(operation, what, value, like.dtype());
+  return full({}, value, like.dtype(), like.device());
 }
 
 }  // namespace jagged

@@ -6,6 +6,7 @@
 
 #include "jagged/dtype.h"
 #include "jagged/scalar.h"
+#include "jagged/tensor.h"
 
 namespace jagged {
 
@@ -17,5 +18,10 @@ struct FillValue {
 
   alignas(8) std::array<std::byte, 8> bytes = {};
 };
+
+// `value`, checked in that way, as a tensor without dimensions that has the dtype and device of
+// `like`.
+Tensor checked_scalar(std::string_view operation, std::string_view what, const Scalar& value,
+                      const Tensor& like);
 
 }  // namespace jagged

@@ -66,28 +66,18 @@ void part_gradient(Backward& backward);
 // For inputs that follow each other along `dim` of the result.
 void share_gradient_along(Backward& backward, int64_t dim);
 
+// A batch's gradient, given that of its values. The holes of a view may be tokens of what it views,
+// and their gradient would be lost, so a call in which they have one is an error.
+JaggedTensor gradient_of_tokens(const Tensor& of_values, const Ragged& ragged, int64_t ragged_dim);
+
 // Throws unless `found` is a tensor or batch of the type and on the device of `expected`.
 void check_same_type(std::string_view operation, std::string_view what, const Value& found,
                      const Array& expected);
 void check_cotangent(size_t index, const Value& cotangent, const Array& result);
 
 // x, broadcast to the shape of `like`, of which it reads only that.
-Array stretched_to(const Array& x, const Array& like);
+Array broadcast_like(const Array& x, const Array& like);
 // A read-only view of one zero, in the shape and dtype of `like`.
 Array zeros_as(const Array& like);
-
-// x under the nested int of `ragged`, whose lengths the caller knows to be x's.
-JaggedTensor with_lengths_of(const JaggedTensor& x, const Ragged& ragged);
-// A buffer of `capacity` tokens, with x's where `places` has them, and zeros elsewhere.
-Tensor placed_in_zeros(const JaggedTensor& x, const Ragged& places, const SymInt& capacity);
-// A Tensor as it is. Of a batch, the packed values at the capacity of `like`, which has the same
-// lengths; spare tokens are zeros.
-Tensor packed_rows(const Array& x, const Array& like);
-// Zeros of these sizes, to which each row of `rows` is added at its id in dimension `dim`. The ids'
-// dimensions stand there in `rows`.
-Tensor scattered_rows(const Shape& sizes, int64_t dim, const Array& ids, const Array& rows);
-// The gradient of x, whose elements at `index` along `dim` were taken and have the gradient g. If
-// that is the ragged dimension of either, it is 1.
-Array scattered_elements(const Value& x, int64_t dim, const Array& index, const Array& g);
 
 }  // namespace jagged

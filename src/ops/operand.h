@@ -78,4 +78,7 @@ void check_floating(std::string_view operation, std::string_view what, const Ope
 // The dtype that PyTorch gives to the sum of two tensors.
 DType promote_types(DType a, DType b);
 
+// Of a batch [B, j, H, D] or [B, H, j, D].
+inline SymInt head_count(const JaggedTensor& x) { return x.size(x.ragged_dim() == 1 ? 2 : 1); }
+
 }  // namespace jagged

@@ -4,7 +4,7 @@
 #include <ostream>
 
 #include "jagged/copy.h"
-#include "kernels/interface/element.h"
+#include "kernels/interface/dtypes/element.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/fail.h"
 #include "src/core/symbols/tracer.h"
@@ -14,8 +14,8 @@ namespace jagged {
 namespace {
 
 // Up to this many elements, everything is shown; beyond it, only each dimension's ends.
-constexpr int64_t kMostElementsShown = 200;
-constexpr int64_t kMostLengthsShown = 16;
+constexpr int64_t kMaxElementsShown = 200;
+constexpr int64_t kMaxLengthsShown = 16;
 constexpr int64_t kEdgeItems = 3;
 
 std::string element_text(const Tensor& scalar) {
@@ -33,7 +33,7 @@ template <class AnyTensor>
 std::string contents(const AnyTensor& x, bool abridge, size_t depth) {
   if constexpr (std::same_as<AnyTensor, Tensor>) {
     // Of a large tensor, only the rows and elements that are shown leave the GPU.
-    if (x.device().is_cuda() && (!abridge || x.numel() <= kMostElementsShown)) {
+    if (x.device().is_cuda() && (!abridge || x.numel() <= kMaxElementsShown)) {
       return contents(to(x, Device::cpu()), abridge, depth);
     }
     if (x.dim() == 0) return element_text(x);
@@ -59,38 +59,40 @@ std::string contents(const AnyTensor& x, bool abridge, size_t depth) {
 bool is_large(const Tensor& x) {
   int64_t count = 1;
   for (const SymInt& size : x.sizes()) count *= std::max<int64_t>(size.value(), 1);
-  return count > kMostElementsShown;
+  return count > kMaxElementsShown;
 }
 
 bool is_large(const JaggedTensor& x) {
-  return is_large(x.lengths()) || x.numel() > kMostElementsShown ||
+  return is_large(x.lengths()) || x.numel() > kMaxElementsShown ||
          (x.numel() == 0 && is_large(x.values()));
 }
 
-std::string place(Device device) { return device.is_cuda() ? " on " + describe(device) : ""; }
+std::string device_suffix(Device device) {
+  return device.is_cuda() ? " on " + describe(device) : "";
+}
 
 }  // namespace
 
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {
   if (lacks_data(tensor))
-    return stream << tensor.dtype() << tensor.sizes() << place(tensor.device());
+    return stream << tensor.dtype() << tensor.sizes() << device_suffix(tensor.device());
   const TracerScope untraced(nullptr);
-  return stream << describe(tensor) << place(tensor.device()) << (tensor.dim() > 1 ? "\n" : " ")
-                << contents(tensor, is_large(tensor), 0);
+  return stream << describe(tensor) << device_suffix(tensor.device())
+                << (tensor.dim() > 1 ? "\n" : " ") << contents(tensor, is_large(tensor), 0);
 }
 
 std::ostream& operator<<(std::ostream& stream, const JaggedTensor& tensor) {
   if (lacks_data(tensor))
-    return stream << tensor.dtype() << tensor.sizes() << place(tensor.device());
+    return stream << tensor.dtype() << tensor.sizes() << device_suffix(tensor.device());
   const TracerScope untraced(nullptr);
   const JaggedTensor x = with_host_lengths(tensor);
-  return stream << describe(x) << place(x.device()) << " with lengths "
-                << contents(x.lengths(), x.size(0) > kMostLengthsShown, 0) << "\n"
+  return stream << describe(x) << device_suffix(x.device()) << " with lengths "
+                << contents(x.lengths(), x.size(0) > kMaxLengthsShown, 0) << "\n"
                 << contents(x, is_large(x), 0);
 }
 
 std::ostream& operator<<(std::ostream& stream, const NestedTensor& tensor) {
-  stream << tensor.dtype() << tensor.sizes() << place(tensor.device());
+  stream << tensor.dtype() << tensor.sizes() << device_suffix(tensor.device());
   const Groups groups = groups_of(tensor);
   if (lacks_data(tensor.innermost()) || std::ranges::any_of(groups, lacks_data)) return stream;
   const TracerScope untraced(nullptr);
@@ -103,14 +105,14 @@ std::ostream& operator<<(std::ostream& stream, const NestedTensor& tensor) {
 std::ostream& operator<<(std::ostream& stream, const Ragged& ragged) {
   if (lacks_data(ragged)) {
     return stream << "Ragged" << Shape{ragged.batch_size(), ragged.nested_int()}
-                  << place(ragged.device());
+                  << device_suffix(ragged.device());
   }
   const TracerScope untraced(nullptr);
   const Ragged host = on_host(ragged);
-  const bool abridge = host.batch_size() > kMostLengthsShown;
+  const bool abridge = host.batch_size() > kMaxLengthsShown;
   stream << "Ragged(" << host.nested_int() << ", lengths " << contents(host.lengths(), abridge, 0);
   if (!host.is_packed()) stream << ", offsets " << contents(host.offsets(), abridge, 0);
-  return stream << ")" << place(ragged.device());
+  return stream << ")" << device_suffix(ragged.device());
 }
 
 }  // namespace jagged

@@ -7,7 +7,7 @@
 #include <latch>
 #include <thread>
 
-#include "src/core/runtime/workers.h"
+#include "src/core/runtime/thread_pool.h"
 #include "tests/core/forking.h"
 #include "tests/support/allocator.h"
 #include "tests/support/backends.h"
@@ -107,8 +107,8 @@ TEST(Context, ScopesNestAndBelongToOneThread) {
   EXPECT_INVALID(Context({.threads = 0}), "threads = 0");
 }
 
-TEST(Workers, UseEveryThreadAndSurviveAnException) {
-  Workers workers(3, {});
+TEST(ThreadPool, UseEveryThreadAndSurviveAnException) {
+  ThreadPool workers(3, {});
   EXPECT_THROW(workers.parallel_for(9,
                                     [](int64_t task, int) {
                                       if (task == 4) throw Error("planted");
@@ -124,8 +124,8 @@ TEST(Workers, UseEveryThreadAndSurviveAnException) {
   EXPECT_EQ(seen, 0b111);
 }
 
-TEST(Workers, ComputeInTheCallersFloatingPointMode) {
-  Workers workers(2, {});
+TEST(ThreadPool, ComputeInTheCallersFloatingPointMode) {
+  ThreadPool workers(2, {});
   std::latch together(2);
   std::fesetround(FE_UPWARD);
   workers.parallel_for(2, [&](int64_t, int) {

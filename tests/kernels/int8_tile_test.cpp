@@ -51,7 +51,7 @@ namespace {
 
 constexpr int64_t kGroups = 3;
 constexpr int64_t kDepth = kGroups * kGroupSize;
-constexpr int64_t kPitch = kMostInt8Columns + 16;
+constexpr int64_t kPitch = kMaxInt8Columns + 16;
 
 // `draw(most)` gives an integer from -most to most.
 template <class Draw>
@@ -65,10 +65,10 @@ void check_tile(const Int8Tiles& tiles, int64_t rows, int64_t panels, const Draw
     }
   }
   std::vector<std::byte> weight(panels * kPanelWidth * kDepth);
-  std::vector<float> expected(kMostInt8Rows * kPitch, 1);
+  std::vector<float> expected(kMaxInt8Rows * kPitch, 1);
   std::vector<float> sums = expected;
   for (int64_t n = 0; n < panels * kPanelWidth; ++n) {
-    std::array<int, kMostInt8Rows> products = {};
+    std::array<int, kMaxInt8Rows> products = {};
     for (int64_t k = 0; k < kDepth; ++k) {
       const int w = draw(127);
       const int64_t quad = (n / kPanelWidth * kDepth + k) / kQuadSize;

@@ -162,7 +162,7 @@ TEST_F(CudaTest, SampledStepsWithARepetitionPenaltyReplayAsGraphs) {
 }
 
 TEST_P(Decoder, ALayerSpendsNoKernelOnAResidualAndOneOnItsGate) {
-  const models::llama::Model model = TinyPhi().load().impl().model;
+  const models::llama::Model model = impl_of(TinyPhi().load()).model;
   PagedKVCache cache = model.make_cache(16);
   const JaggedTensor ids = to(counting(Ints{3}, {}), DType::int32);
   const auto program = compile([&](const JaggedTensor& x, const PagedKV& kv, const Tensor& whole) {
@@ -247,7 +247,7 @@ TEST(DecoderOnHost, ARequestThatMeetsNanEndsAlone) {
 
 TEST(DecoderOnHost, AStepThatThrowsCanBeTakenAgain) {
   const models::Decoder model = TinyPhi().load();
-  auto& norm = const_cast<models::llama::RmsNorm&>(model.impl().model.norm);
+  auto& norm = const_cast<models::llama::RmsNorm&>(impl_of(model).model.norm);
   models::Scheduler scheduler(model, {.cache_tokens = 16});
   scheduler.submit({0, prompts_of({12})[0], 1});
   const Tensor weight = std::exchange(norm.weight, ones({3}));

@@ -12,8 +12,8 @@ using testing::FloatNear;
 using testing::IsNan;
 using testing::Pointwise;
 
-constexpr int32_t kMost = std::numeric_limits<int32_t>::max();
-constexpr int32_t kLeast = std::numeric_limits<int32_t>::min();
+constexpr int32_t kInt32Max = std::numeric_limits<int32_t>::max();
+constexpr int32_t kInt32Min = std::numeric_limits<int32_t>::min();
 
 JAGGED_TEST_ON(all_backends(), Elementwise);
 
@@ -45,17 +45,17 @@ TEST_P(Elementwise, OperatorsMeanWhatTheySay) {
 }
 
 TEST_P(Elementwise, IntegersWrapAndNeverTrap) {
-  const Tensor ends = tensor<int32_t>({kLeast, kMost});
-  EXPECT_EQ(ints(ends + 1), (Ints{kLeast + 1, kLeast}));
-  EXPECT_EQ(ints(abs(ends)), (Ints{kLeast, kMost}));
-  EXPECT_EQ(ints(floor_divide(ends, -1)), (Ints{kLeast, -kMost}));
+  const Tensor ends = tensor<int32_t>({kInt32Min, kInt32Max});
+  EXPECT_EQ(ints(ends + 1), (Ints{kInt32Min + 1, kInt32Min}));
+  EXPECT_EQ(ints(abs(ends)), (Ints{kInt32Min, kInt32Max}));
+  EXPECT_EQ(ints(floor_divide(ends, -1)), (Ints{kInt32Min, -kInt32Max}));
   EXPECT_EQ(ints(ends % -1), (Ints{0, 0}));
   EXPECT_EQ(ints(tensor<int64_t>({(int64_t{1} << 60) + 1}) * 3), Ints{(int64_t{3} << 60) + 3});
   EXPECT_EQ(ints(tensor<int32_t>({1, 2}) * full({}, 2654435761, DType::int64)),
             (Ints{-1640531535, 1013904226}));
   EXPECT_INVALID(ends * (uint64_t{1} << 63), "9223372036854775808 does not fit in i64");
-  EXPECT_EQ(ints(ends < int64_t{kMost} + 1), (Ints{1, 1}));
-  EXPECT_EQ(ints(ends == full({}, int64_t{kMost} + 1, DType::int64)), (Ints{0, 0}));
+  EXPECT_EQ(ints(ends < int64_t{kInt32Max} + 1), (Ints{1, 1}));
+  EXPECT_EQ(ints(ends == full({}, int64_t{kInt32Max} + 1, DType::int64)), (Ints{0, 0}));
 }
 
 TEST_P(Elementwise, ALargeQuotientIsRoundedDownExactly) {

@@ -51,18 +51,26 @@ def save_function(folder, takes_mask=False):
 
 
 @pytest.mark.parametrize("save", [save_onnx, save_function, lambda x: save_function(x, True)])
-def test_padding_empty_rows_int32_and_an_old_embedding(save, tmp_path):
+def test_padding_empty_rows_and_int32(save, tmp_path):
     embed = embed_parquet.Embed(str(save(tmp_path)))
     columns = {
         "input_ids": [[1, 2, 0, 0], [0, 2], [1], []],
         "attention_mask": [[1, 1, 0, 0], [0, 1], [0], []],
-        "embedding": [[9]] * 4,
     }
     rows = pa.table({name: pa.array(x, pa.list_(pa.int32())) for name, x in columns.items()})
     for batch in (rows, rows.to_batches()[0]):
         assert embed(batch).column_names == ["embedding"]
         assert embed(batch)["embedding"].to_pylist() == [[5], [6], [0], [0]]
     assert len(embed(rows[:0])) == 0
+    with pytest.raises(ValueError, match='a column "embedding" already'):
+        embed(rows.append_column("embedding", pa.array([[9]] * 4)))
+
+
+def test_a_mask_that_cannot_be_applied_is_an_error(tmp_path):
+    columns = {"input_ids": [[1, 2]], "attention_mask": [[1, 0]]}
+    rows = pa.table({name: pa.array(x, pa.list_(pa.int64(), 2)) for name, x in columns.items()})
+    with pytest.raises(ValueError, match="takes no attention_mask"):
+        embed_parquet.Embed(str(save_function(tmp_path)))(rows)
 
 
 def test_every_row_arrives_once_with_the_same_bits_though_a_worker_is_killed(tmp_path):

@@ -232,10 +232,10 @@ def test_only_the_deterministic_peer_is_slowed_by_determinism(kernels):
 @pytest.mark.parametrize("case", TINY[:2], ids=str)
 def test_failing_peers_are_reported_and_the_rest_goes_on(case, worker, kernels, tmp_path):
     kernels.before_cudnn = lambda lse: 1.1 if lse else 1
-    lasting = {}
-    result = compare_cuda.compare(worker, case, PEERS, lasting)
+    skipped = {}
+    result = compare_cuda.compare(worker, case, PEERS, skipped)
     assert result.seconds["cuDNN"] == 2 * result.seconds[FLASH]
-    assert "cuDNN (varlen)" in lasting
+    assert "cuDNN (varlen)" in skipped
     assert not result.failures
     table = gpu.report.format_tables(CARD, [result])
     assert "cuDNN (varlen): timed eagerly as it cannot be captured: it synchronises" in table
@@ -266,13 +266,13 @@ def test_a_form_that_spoils_the_worker_costs_only_itself(
 ):
     monkeypatch.setattr(gpu.worker, "PATIENCE", 5 if lasts else 100)
     kernels.before_cudnn = lambda lse: mishap() if lse else 1
-    lasting = {}
-    result = compare_cuda.compare(worker, TINY[0], PEERS, lasting)
+    skipped = {}
+    result = compare_cuda.compare(worker, TINY[0], PEERS, skipped)
     culprit = "cuDNN (varlen with log-sum-exp)"
     assert f"{culprit}: {reason}" in result.notes
     assert result.seconds[FLASH]
     assert result.seconds["cuDNN"]
-    assert (culprit in lasting) == lasts
+    assert (culprit in skipped) == lasts
 
 
 def test_a_replay_that_writes_nothing_is_caught(worker, monkeypatch):

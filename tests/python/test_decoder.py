@@ -270,7 +270,7 @@ def test_generation_settings_count_where_they_do_in_transformers(file, settings,
         (tmp_path / "generation_config.json").unlink()
     expected = greedy_tokens(tmp_path, prompts, 20)
     assert expected != plain
-    assert our_tokens(tmp_path, prompts, tmp_path, 20, "--prefill-chunk=16") == expected
+    assert our_tokens(tmp_path, prompts, tmp_path, 20, "--token-budget=16") == expected
 
 
 REFUSED = {

@@ -138,3 +138,15 @@ def test_the_manuals_example_prints_what_it_shows(capsys):
     page = (Path(__file__).parents[2] / "docs/reference/gradients.md").read_text()
     exec(page.split("```python")[1].split("```")[0], {})
     assert capsys.readouterr().out.split() == page.split("```text")[1].split("```")[0].split()
+
+
+def test_value_and_grad_binds_as_a_method():
+    class Model:
+        def __init__(self, factor):
+            self.factor = factor
+
+        @jagged.value_and_grad
+        def loss(self, x):
+            return jagged.sum(x * self.factor)
+
+    assert [Model(factor).loss(torch.ones(1))[1].item() for factor in (2, 5)] == [2, 5]

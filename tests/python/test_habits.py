@@ -133,3 +133,27 @@ def test_every_function_can_explain_a_wrong_call():
     for function in functions:
         with pytest.raises(TypeError, match=r"^[\w.]+: [^\n]+$"):
             function(nonsense=object())
+
+
+CONSTRUCTORS = [
+    lambda x, dtype: jagged.tensor(x, dtype),
+    lambda x, dtype: jagged.from_sequences([x], dtype).values(),
+    lambda x, dtype: jagged.nested_tensor([[x]], dtype=dtype).values(),
+]
+
+
+@pytest.mark.parametrize("construct", CONSTRUCTORS)
+def test_an_array_is_converted_as_exactly_as_a_list(construct):
+    assert construct(torch.tensor([-3.0, 100.0]), torch.int8).tolist() == [-3, 100]
+    assert construct(torch.tensor([True]), torch.uint8).tolist() == [1]
+    lossy = [(2**40, torch.int32), (300, torch.int8), (1.7, torch.int64), (2.0**31, torch.int32)]
+    for number, dtype in [*lossy, (2.0**63, torch.int64), (float("nan"), torch.int64)]:
+        with pytest.raises(jagged.InvalidArgument, match="not all the numbers are integers"):
+            construct(torch.tensor([number]), dtype)
+
+
+def test_a_masked_array_is_refused_wherever_it_stands():
+    masked = np.ma.array([1.0, 2.0], mask=[0, 1])
+    for data in masked, [masked], [[1.0, np.ma.masked]]:
+        with pytest.raises(jagged.InvalidArgument, match="filled"):
+            jagged.tensor(data)

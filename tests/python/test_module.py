@@ -158,3 +158,9 @@ def test_the_package_ships_stubs_for_every_name():
     compiled = {name for name in dir(jagged._core) if not name.startswith("_")}
     assert compiled <= set(dir(jagged))
     assert all(f"def {name}(" in stubs or f"class {name}" in stubs for name in compiled)
+
+
+def test_a_star_import_leaves_pytorch_alone():
+    names = {}
+    exec("import jagged.torch, torch; from jagged import *", names)
+    assert (names["torch"], names["vmap"]) == (torch, jagged.vmap)

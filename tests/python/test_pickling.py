@@ -104,3 +104,15 @@ def test_a_data_loaders_workers_make_batches(start):
         timeout=300,
     )
     assert [x for batch in loader for x in lists(batch)] == lists(data)
+
+
+def test_what_a_compiled_module_holds_can_be_copied():
+    packed = copy.deepcopy(jagged.pack_weight(torch.ones(1, 2)))
+    assert jagged.linear(torch.ones(2), packed).item() == 2
+    capacity = jagged.GraphCapacity(tokens=64, sequences=4, length_bound=16)
+    assert pickle.dumps(pickled(capacity)) == pickle.dumps(capacity)
+    assert pickled(capacity).__reduce__()[0].keywords == {
+        "tokens": 64,
+        "sequences": 4,
+        "length_bound": 16,
+    }

@@ -128,6 +128,32 @@ def test_an_operator_in_place_changes_an_array_argument_as_it_does_eagerly():
         ]
 
 
+def test_every_operator_in_place_is_followed_or_refused():
+    def square(a):
+        a @= a
+        return a * 1
+
+    def through_a_view(a):
+        head = a[:1]
+        head *= 2
+        return a + 0
+
+    array = np.full((2, 2), 3, np.float32)
+    assert jagged.compile(square)(array).tolist() == array.tolist() == [[18, 18]] * 2
+    assert jagged.compile(through_a_view)(jagged.ones([2])).tolist() == [1, 1]
+    with pytest.raises(jagged.TraceError, match="a view of an array argument"):
+        jagged.compile(through_a_view)(torch.ones(2))
+
+
+def test_a_setting_is_told_by_its_value_and_not_by_its_repr():
+    class Secret(float):
+        def __repr__(self):
+            return "***"
+
+    program = jagged.compile(lambda x, factor: x * factor)
+    assert [program(ONE, Secret(x)).item() for x in (1, 2)] == [1, 2]
+
+
 @jagged.compile
 def doubled(x):
     return x * 2

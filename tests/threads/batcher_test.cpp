@@ -115,7 +115,7 @@ TEST_F(HeldBatcher, ABatchHasTheTextsOfOneModel) {
 TEST(Batcher, ALoneRequestGetsAllTheThreadsUnlessItCanFillABatchForEach) {
   // For each text, the threads of the context that its batch runs in.
   const Batcher::Model count_threads = [](const models::TokenBatch& texts) {
-    return full({texts.ids.size(0), 1}, current_context(Device::cpu()).workers.threads());
+    return full({texts.ids.size(0), 1}, current_context(Device::cpu()).thread_pool.threads());
   };
   Batcher batcher({.threads = 3, .token_budget = 4});
   EXPECT_EQ(batcher.run(count_threads, texts_of({{1, 2, 3}})), Nested{{3}});

@@ -70,6 +70,18 @@ void expect_threads_agree(const ContextOptions& options) {
 
 TEST(Sharing, EightThreadsShareWeightsAProgramAndTheRegistry) { expect_threads_agree({}); }
 
+TEST(Sharing, ABatchIsAppendedWhileItsSequenceGrows) {
+  PagedKVCache cache({.layers = 1, .pages = 64, .page_size = 1, .kv_heads = 1, .head_size = 1});
+  const int64_t id = cache.add();
+  const PagedKV first = cache.extend({id}, {1}).layer(0);
+  const JaggedTensor x = counting({1}, {1, 1}) + 7;
+  {
+    const std::jthread appending([&] { append_kv(first, x, x); });
+    for (int i = 0; i < 40; ++i) cache.extend({id}, {1});
+  }
+  EXPECT_EQ(floats(scaled_dot_product_attention(x, first).values()), floats(x.values()));
+}
+
 TEST(Sharing, EachMayHaveAPoolOfItsOwn) { expect_threads_agree({.threads = 3}); }
 
 TEST(Sharing, AllMayUseTheHostsPool) {

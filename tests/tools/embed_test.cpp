@@ -99,6 +99,9 @@ TEST(Embed, ChecksTheOutputBeforeAnythingElse) {
   program.expect_failure("\xFF", "texts.txt ./texts.txt", "it is the input");
   program.expect_failure("\xFF", "texts.txt link", "it is the input");
   program.expect_failure("\xFF", "texts.txt model.safetensors", "it is part of the model");
+  std::filesystem::create_directory(program.tiny.folder() / "2_Dense");
+  program.tiny.write("2_Dense/model.safetensors", "weights");
+  program.expect_failure("\xFF", "texts.txt 2_Dense/model.safetensors", "it is part of the model");
   program.expect_failure("\xFF", "texts.txt .", "it is not a file");
   program.expect_failure("\xFF", "texts.txt absent/out", "cannot write absent/out: No such file");
   program.expect_failure("\xFF", "model.safetensors texts.txt", "does not end in .safetensors");

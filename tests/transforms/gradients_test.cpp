@@ -72,19 +72,26 @@ TEST_P(Gradients, AValuesBufferGetsZerosInItsHoles) {
 }
 
 TEST_P(Gradients, AGradientForTheHolesOfAViewIsAnError) {
-  const auto firsts = [](const Tensor& values) {
-    return slice(JaggedTensor(values, Ragged::from_offsets({0, 2, 3})), 1, 0, 1);
-  };
-  const Tensor values = tensor({1.F, 2.F, 3.F});
-  const auto of_buffer = value_and_grad([&](const Tensor& v) { return sum(firsts(v).values()); });
-  EXPECT_THAT([&] { floats(of_buffer(values).second); },
-              ::testing::ThrowsMessage<Error>(::testing::HasSubstr("contiguous(x).values()")));
+  const Ragged holes = Ragged::from_offsets({0, 2, 4}, {1, 1});
+  const std::function<JaggedTensor(const Tensor&)> views[] = {
+      [&](const Tensor& v) { return unsqueeze(JaggedTensor(v, holes), 2); },
+      [&](const Tensor& v) { return slice(JaggedTensor(v, holes), 1, 0, 1); },
+      [&](const Tensor& v) { return slice(JaggedTensor(v, holes), 0, 0, 2, 1); },
+      [](const Tensor& v) {
+        return narrow(view(v, {2, 2}), {0, 0}, {1, 1});
+      }};
+  const Tensor values = tensor({1.F, 2.F, 3.F, 4.F});
+  for (const auto& firsts : views) {
+    const auto of_buffer = value_and_grad([&](const Tensor& v) { return sum(firsts(v).values()); });
+    EXPECT_THAT([&] { floats(of_buffer(values).second); },
+                ::testing::ThrowsMessage<Error>(::testing::HasSubstr("contiguous(x).values()")));
 
-  const auto of_tokens = value_and_grad([&](const Tensor& v) {
-    const JaggedTensor x = firsts(v);
-    return sum(JaggedTensor(x.values() * x.values(), x.ragged())) + sum(contiguous(x).values());
-  });
-  EXPECT_EQ(floats(of_tokens(values).second), (Floats{3, 0, 7}));
+    const auto of_tokens = value_and_grad([&](const Tensor& v) {
+      const JaggedTensor x = firsts(v);
+      return sum(JaggedTensor(x.values() * x.values(), x.ragged())) + sum(contiguous(x).values());
+    });
+    EXPECT_EQ(floats(of_tokens(values).second), (Floats{3, 0, 7, 0}));
+  }
 }
 
 TEST_P(Gradients, IntegersAndUnusedPartsAreOrdinary) {

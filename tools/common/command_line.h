@@ -3,14 +3,13 @@
 #include <jagged/device.h>
 #include <jagged/dtype.h>
 #include <jagged/linear.h>
+#include <sched.h>
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <exception>
 #include <iostream>
 #include <optional>
 #include <string>
-#include <thread>
 
 // What the programs that run a model share.
 namespace tools {
@@ -23,18 +22,24 @@ void add_model_flag(CLI::App& app, Folders& folders, const std::string& kind) {
       ->required();
 }
 
+// Not hardware_concurrency, which ignores a container's cpuset.
+inline int usable_cpus() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+}
+
 // How to run it.
 struct ModelFlags {
-  static constexpr unsigned kMostThreads = 1024;
+  static constexpr int kMaxThreads = 1024;
 
   std::string device_name = "cpu";
   std::string dtype_name;
   std::string weights_name;
-  int threads = static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads));
+  int threads = usable_cpus();
 
   void add_to(CLI::App& app, const std::string& dtype_on_gpu) {
     app.add_option("--threads", threads, "Threads on the CPU")
-        ->check(CLI::Range(1, int{kMostThreads}))
+        ->check(CLI::Range(1, kMaxThreads))
         ->capture_default_str();
     app.add_option("--device", device_name, "Where the model runs")
         ->check(CLI::IsMember({"cpu", "cuda"}))

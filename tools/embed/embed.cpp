@@ -34,6 +34,15 @@ struct Arguments : ModelFlags {
   std::string output;
 };
 
+// Modules such as Dense have theirs in folders of their own.
+bool is_weights_of(const fs::path& model, const fs::path& file) {
+  std::error_code missing;
+  return std::ranges::any_of(
+      fs::recursive_directory_iterator(model, missing), [&](const fs::path& own) {
+        return own.filename().string().starts_with("model") && fs::equivalent(own, file, missing);
+      });
+}
+
 // So that a slip costs neither a long run nor one of its inputs.
 void check_output(const Arguments& arguments) {
   const fs::path output = fs::absolute(arguments.output);
@@ -48,10 +57,8 @@ void check_output(const Arguments& arguments) {
     if (output.extension() != ".safetensors") {
       throw std::runtime_error(failure + ": it exists, and does not end in .safetensors");
     }
-    if (output.filename().string().starts_with("model") &&
-        fs::equivalent(output.parent_path(), arguments.model, missing)) {
+    if (is_weights_of(arguments.model, output))
       throw std::runtime_error(failure + ": it is part of the model");
-    }
   }
   // The file is written beside its place and then renamed, so it is the folder that must allow it.
   std::string trial = output.string() + ".XXXXXX";

@@ -135,7 +135,7 @@ int run(int argc, char** argv) {
           ->check(count);
   const CLI::Option* top_p =
       app.add_option("--top-p", scheduler.top_p,
-                     "Sample from the likeliest tokens whose chances add up to this")
+                     "Sample from the likeliest tokens whose probabilities add up to this")
           ->check(CLI::Range(0.0, 1.0));
   const CLI::Option* seed =
       app.add_option("--seed", arguments.seed,
@@ -144,10 +144,10 @@ int run(int argc, char** argv) {
   app.add_option("--token-budget", scheduler.token_budget, "The most tokens in a step")
       ->check(count)
       ->capture_default_str();
-  app.add_option("--prefill-chunk", scheduler.prefill_chunk,
-                 "The most tokens of one prompt in a step")
-      ->check(count)
-      ->capture_default_str();
+  const CLI::Option* chunk = app.add_option("--prefill-chunk", scheduler.prefill_chunk,
+                                            "The most tokens of one prompt in a step")
+                                 ->check(count)
+                                 ->capture_default_str();
   app.add_option("--cache-tokens", scheduler.cache_tokens,
                  "The KV cache's size; by default up to 4 GiB, or what one prompt needs")
       ->check(count);
@@ -162,6 +162,7 @@ int run(int argc, char** argv) {
   if (const auto status = parse_arguments(app, argc, argv)) return *status;
   if (!*file && !arguments.prompt) throw std::invalid_argument("PROMPTS or --prompt is required");
   if (!*temperature && (*top_k || *top_p || *seed)) scheduler.temperature = 1;
+  if (!*chunk) scheduler.prefill_chunk = std::min(scheduler.prefill_chunk, scheduler.token_budget);
   if (scheduler.prefill_chunk > scheduler.token_budget) {
     throw std::invalid_argument(fmt::format(
         "a step must hold a whole chunk: add --prefill-chunk={} or less", scheduler.token_budget));

@@ -93,7 +93,7 @@ void Batcher::work(const std::stop_token& stop, jagged::Context& context) {
     Batch batch = take_batch(std::min(options_.token_budget, tokens));
     ++running_batches_;
     lock.unlock();
-    compute_sparing_neighbours(batch, shares ? shared_context_ : context);
+    compute_or_retry_singly(batch, shares ? shared_context_ : context);
     lock.lock();
     --running_batches_;
     finish(batch);
@@ -129,33 +129,24 @@ Batcher::Batch Batcher::take_batch(int64_t budget) {
 
 void Batcher::compute(const Batch& batch) const {
   const auto start = std::chrono::steady_clock::now();
-  jagged::models::Tokens all;
-  std::vector<int64_t> lengths;
-  for (const Text& text : batch) {
-    std::ranges::copy(text.tokens().ids, std::back_inserter(all.ids));
-    std::ranges::copy(text.tokens().types, std::back_inserter(all.types));
-    lengths.push_back(std::ssize(text.tokens().ids));
-  }
-  const auto ragged = jagged::Ragged::from_lengths(lengths);
-  const auto on_device = [&](const std::vector<int32_t>& values) {
-    return to(jagged::JaggedTensor(jagged::Tensor::borrow(values, {values.size()}), ragged),
-              options_.device);
-  };
+  std::vector<jagged::models::Tokens> texts;
+  std::ranges::transform(batch, std::back_inserter(texts), &Text::tokens);
+  const auto all = jagged::models::TokenBatch::of(texts);
   const Model& model = batch[0].request->model;
-  const jagged::Tensor rows =
-      to(model({on_device(all.ids), on_device(all.types)}), jagged::Device::cpu());
+  const jagged::Tensor rows = to(
+      model({to(all.ids, options_.device), to(all.types, options_.device)}), jagged::Device::cpu());
   for (size_t i = 0; i < batch.size(); ++i) {
     batch[i].request->rows[batch[i].index] = rows[i].to_vector<float>();
   }
   if (options_.on_batch) {
     options_.on_batch({.texts = std::ssize(batch),
-                       .tokens = std::ssize(all.ids),
+                       .tokens = all.ids.numel().value(),
                        .time = std::chrono::steady_clock::now() - start});
   }
 }
 
 // An exception leaves the context usable, so each text of a failed batch gets a try of its own.
-void Batcher::compute_sparing_neighbours(Batch& batch, jagged::Context& context) const {
+void Batcher::compute_or_retry_singly(Batch& batch, jagged::Context& context) const {
   const jagged::ContextScope scope(context);
   try {
     compute(batch);

@@ -94,7 +94,7 @@ class Batcher {
   bool should_share_batch() const;
   Batch take_batch(int64_t budget);
   void compute(const Batch& batch) const;
-  void compute_sparing_neighbours(Batch& batch, jagged::Context& context) const;
+  void compute_or_retry_singly(Batch& batch, jagged::Context& context) const;
   void finish(Batch& batch);
 
   const BatcherOptions options_;

@@ -15,12 +15,12 @@ namespace server {
 class ConnectionThreads final : public httplib::TaskQueue {
  public:
   // It keeps descriptors below 1024, which is all that select() takes.
-  static constexpr int kMost = 960;
+  static constexpr int kMaxOpen = 960;
 
   // Whether clients should give up their connections, to make room for new ones.
   bool is_crowded() {
     const std::lock_guard lock(mutex_);
-    return open_ > kMost - kMost / 8;
+    return open_ > kMaxOpen - kMaxOpen / 8;
   }
 
   // Newer versions of httplib want to hear true.
@@ -29,7 +29,7 @@ class ConnectionThreads final : public httplib::TaskQueue {
   // While this waits, new connections stay in the system's backlog.
   Queued enqueue(std::function<void()> serve) override {
     std::unique_lock lock(mutex_);
-    closed_.wait(lock, [&] { return open_ < kMost; });
+    closed_.wait(lock, [&] { return open_ < kMaxOpen; });
     try {
       std::thread([this, serve] {
         serve();

@@ -8,6 +8,7 @@
 #include "tools/serve/api.h"
 #include "tools/serve/fields.h"
 #include "tools/serve/refusal.h"
+#include "tools/serve/truncation.h"
 
 namespace server {
 namespace {
@@ -60,8 +61,8 @@ class InputReader {
   Texts read(const Json& input) const {
     if (input.is_array() && input.empty()) refuse("input is an empty list");
     if (!input.is_array() || input.front().is_number()) return {read_text(input, "input")};
-    if (std::ssize(input) > kMostTexts)
-      refuse(fmt::format("input has more than {} texts", kMostTexts));
+    if (std::ssize(input) > kMaxTexts)
+      refuse(fmt::format("input has more than {} texts", kMaxTexts));
     Texts texts;
     for (const Json& text : input) {
       texts.push_back(read_text(text, fmt::format("input[{}]", texts.size())));
@@ -70,32 +71,32 @@ class InputReader {
   }
 
  private:
-  Tokens read_text(const Json& text, const std::string& place) const {
-    if (text.is_array()) return read_ids(text, place);
+  Tokens read_text(const Json& text, const std::string& path) const {
+    if (text.is_array()) return read_ids(text, path);
     if (!text.is_string()) {
-      refuse(fmt::format("{} must be a string or a list, but is {}", place, text.type_name()));
+      refuse(fmt::format("{} must be a string or a list, but is {}", path, text.type_name()));
     }
     Tokens tokens;
     try {
       tokens = truncation_.tokenizer.encode(text.get_ref<const std::string&>());
     } catch (const jagged::InvalidArgument& error) {
-      refuse(fmt::format("{}: {}", place, error.what()));
+      refuse(fmt::format("{}: {}", path, error.what()));
     }
-    truncation_.check(tokens, place, R"("truncate": true)");
-    if (tokens.ids.empty()) refuse(place + " has no tokens");
+    truncation_.check(tokens, path, R"("truncate": true)");
+    if (tokens.ids.empty()) refuse(path + " has no tokens");
     return tokens;
   }
 
-  Tokens read_ids(const Json& list, const std::string& place) const {
+  Tokens read_ids(const Json& list, const std::string& path) const {
     if (const int64_t limit = truncation_.tokenizer.max_tokens(); std::ssize(list) > limit) {
-      refuse(fmt::format("{} is longer than the model's limit of {} tokens", place, limit));
+      refuse(fmt::format("{} is longer than the model's limit of {} tokens", path, limit));
     }
-    expect_own_ids(list, place);
+    expect_own_ids(list, path);
     const auto count = static_cast<uint64_t>(encoder_.vocabulary_size());
     Tokens tokens;
     for (const Json& id : list) {
       if (!id.is_number_unsigned() || id.get<uint64_t>() >= count) {
-        refuse(fmt::format("{}[{}] must be a token id from 0 to {}", place, tokens.ids.size(),
+        refuse(fmt::format("{}[{}] must be a token id from 0 to {}", path, tokens.ids.size(),
                            count - 1));
       }
       tokens.ids.push_back(id.get<int32_t>());
@@ -106,14 +107,14 @@ class InputReader {
 
   // Some clients send the ids of OpenAI's tokenizer, which would give nonsense with no error. The
   // special tokens at the two ends tell them apart.
-  void expect_own_ids(const Json& list, const std::string& place) const {
+  void expect_own_ids(const Json& list, const std::string& path) const {
     const auto ends = encoder_.tokenizer().with_prompt("").encode("").ids;
     if (ends.size() != 2 || encoder_.tokenizer().encode("").ids != ends) {
-      refuse(place + " must be a text, since this model takes no token ids");
+      refuse(path + " must be a text, since this model takes no token ids");
     }
     if (list.size() < 2 || list.front() != ends[0] || list.back() != ends[1]) {
-      refuse(fmt::format("{} must be this model's token ids, from {} to {}; or send the text",
-                         place, ends[0], ends[1]));
+      refuse(fmt::format("{} must be this model's token ids, from {} to {}; or send the text", path,
+                         ends[0], ends[1]));
     }
   }
 

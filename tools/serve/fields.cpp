@@ -16,7 +16,7 @@ namespace {
 class SizeCheck final : public Json::json_sax_t {
  public:
   explicit SizeCheck(int64_t most_ids_per_text)
-      : numbers_left_(kMostTexts * (most_ids_per_text + kFieldsPerText)) {}
+      : numbers_left_(kMaxTexts * (most_ids_per_text + kFieldsPerText)) {}
 
   bool null() override { return spend(numbers_left_); }
   bool boolean(bool /*value*/) override { return spend(numbers_left_); }
@@ -42,7 +42,7 @@ class SizeCheck final : public Json::json_sax_t {
   static constexpr int64_t kFieldsPerText = 32;
 
   static bool spend(int64_t& left) {
-    if (--left < 0) refuse(fmt::format("the body has more values than {} texts need", kMostTexts));
+    if (--left < 0) refuse(fmt::format("the body has more values than {} texts need", kMaxTexts));
     return true;
   }
 
@@ -53,8 +53,8 @@ class SizeCheck final : public Json::json_sax_t {
   }
 
   int depth_ = 0;
-  int64_t containers_left_ = 4 * kMostTexts;
-  int64_t strings_left_ = 2 * kFieldsPerText * kMostTexts;
+  int64_t containers_left_ = 4 * kMaxTexts;
+  int64_t strings_left_ = 2 * kFieldsPerText * kMaxTexts;
   int64_t numbers_left_;
 };
 
@@ -76,18 +76,6 @@ bool is_misspelling(std::string_view name, std::string_view known) {
   for (; !a.empty() && !b.empty() && a.back() == b.back(); b.remove_suffix(1)) a.remove_suffix(1);
   if (meant.size() < 8) return a.empty() && b.empty();
   return std::max(a.size(), b.size()) <= 1 || (a.size() == 2 && std::ranges::is_permutation(a, b));
-}
-
-// True or false, as text, or a word in lower case.
-std::string word_in(const Json& value) {
-  return lower_case(value.is_string() ? value.get<std::string>() : value.dump());
-}
-
-// None for another word.
-std::optional<bool> is_left(const std::string& side) {
-  if (side == "start" || side == "left") return true;
-  if (side == "end" || side == "right") return false;
-  return std::nullopt;
 }
 
 }  // namespace
@@ -150,49 +138,6 @@ void Fields::refuse_misspellings() const {
         std::ranges::find_if(known_, std::bind_front(is_misspelling, std::string_view(name)));
     if (meant != known_.end()) refuse(fmt::format("there is no field {}; write {}", name, *meant));
   }
-}
-
-Truncation Truncation::read(Fields& fields, const jagged::models::Tokenizer& tokenizer,
-                            bool by_default) {
-  Truncation result{.tokenizer = tokenizer, .is_allowed = by_default};
-  // vLLM's, where -1 is the model's limit.
-  if (const auto limit = fields.integer("truncate_prompt_tokens", -1)) {
-    result.is_allowed = true;
-    if (*limit >= 0 && *limit < tokenizer.max_tokens()) {
-      result.tokenizer = tokenizer.with_max_tokens(*limit);
-    }
-  }
-  const auto read_side = [&](const std::string& word) {
-    if (is_left(word)) result.wants_other_side |= is_left(word) != tokenizer.truncates_left();
-    return is_left(word).has_value();
-  };
-  for (const auto name : {"truncate", "truncation"}) {
-    const Json* value = fields.find(name);
-    if (value == nullptr) continue;
-    const std::string word = word_in(*value);
-    result.is_allowed = read_side(word) || word == "true";
-    if (!result.is_allowed && word != "false" && word != "none") {
-      refuse(fmt::format("{} must be true, false or a side", name));
-    }
-  }
-  for (const auto name : {"truncation_direction", "truncation_side"}) {
-    const Json* side = fields.find(name);
-    if (side != nullptr && !read_side(word_in(*side)))
-      refuse(fmt::format("{} must be left or right", name));
-  }
-  return result;
-}
-
-void Truncation::check(const jagged::models::Tokens& tokens, std::string_view place,
-                       std::string_view field) const {
-  if (!tokens.truncated || (is_allowed && !wants_other_side)) return;
-  const std::string advice =
-      wants_other_side
-          ? fmt::format(", and this model can lose only a text's {}",
-                        tokenizer.truncates_left() ? "start" : "end")
-          : fmt::format("; to cut it, send {} or start the server with --truncate", field);
-  refuse(fmt::format("{} is longer than the model's limit of {} tokens{}", place,
-                     tokenizer.max_tokens(), advice));
 }
 
 std::string lower_case(std::string text) {

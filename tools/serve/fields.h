@@ -1,7 +1,5 @@
 #pragma once
 
-#include <jagged/models/tokenizer.h>
-
 #include <cstdint>
 #include <initializer_list>
 #include <nlohmann/json.hpp>
@@ -16,7 +14,7 @@ namespace server {
 using Json = nlohmann::json;
 
 // OpenAI's and Jina's own limit.
-inline constexpr int64_t kMostTexts = 2048;
+inline constexpr int64_t kMaxTexts = 2048;
 
 // The fields of a request. One that is null counts as absent.
 class Fields {
@@ -37,21 +35,6 @@ class Fields {
  private:
   Json object_;
   std::vector<std::string_view> known_;
-};
-
-// What becomes of a text that is too long, from the fields that various servers have for that.
-struct Truncation {
-  static Truncation read(Fields& fields, const jagged::models::Tokenizer& tokenizer,
-                         bool by_default);
-
-  // Refuses tokens that were cut, unless that was asked for. `field` is the way to ask.
-  void check(const jagged::models::Tokens& tokens, std::string_view place,
-             std::string_view field) const;
-
-  // With the request's own limit, if that is lower than the model's.
-  jagged::models::Tokenizer tokenizer;
-  bool is_allowed = false;
-  bool wants_other_side = false;
 };
 
 std::string lower_case(std::string text);

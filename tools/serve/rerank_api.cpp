@@ -6,21 +6,22 @@
 #include "tools/serve/api.h"
 #include "tools/serve/fields.h"
 #include "tools/serve/refusal.h"
+#include "tools/serve/truncation.h"
 
 namespace server {
 namespace {
 
 // A string, or an object that has it as its `text`.
-std::string read_passage(const Json& value, const std::string& place) {
+std::string read_passage(const Json& value, const std::string& path) {
   const Json& text = value.is_object() && value.contains("text") ? value["text"] : value;
-  if (!text.is_string()) refuse(place + " must be a string, or an object whose text is one");
+  if (!text.is_string()) refuse(path + " must be a string, or an object whose text is one");
   return text.get<std::string>();
 }
 
 std::vector<std::string> read_documents(const Json& list) {
   if (!list.is_array()) refuse("documents must be a list");
-  if (std::ssize(list) > kMostTexts)
-    refuse(fmt::format("documents has more than {} texts", kMostTexts));
+  if (std::ssize(list) > kMaxTexts)
+    refuse(fmt::format("documents has more than {} texts", kMaxTexts));
   std::vector<std::string> documents;
   for (const Json& document : list) {
     documents.push_back(read_passage(document, fmt::format("documents[{}]", documents.size())));
@@ -44,7 +45,7 @@ std::string answer_rerank(std::string_view body, const ServedModels& models, con
   const std::string query = read_passage(fields.require("query"), "query");
   const std::vector<std::string> documents = read_documents(fields.require("documents"));
   // The first is Voyage's name.
-  const int64_t top_k = fields.integer("top_k", 1).value_or(kMostTexts);
+  const int64_t top_k = fields.integer("top_k", 1).value_or(kMaxTexts);
   const int64_t top_n = std::min(fields.integer("top_n", 1).value_or(top_k), std::ssize(documents));
   const bool returns_documents = fields.flag("return_documents").value_or(false);
   const auto longest = fields.integer("max_tokens_per_doc", 1);

@@ -20,6 +20,9 @@ void set_relocator(const Tensor& borrowed, Relocator relocator);
 // None if it is still where it was.
 std::optional<Tensor> relocated(const Tensor& x);
 
+// In a trace: whether x is, or may be, a view of `base`.
+bool is_traced_view_of(const Tensor& x, const Tensor& base);
+
 struct WatchedTensors {
   // Whether one of them has been seen to change.
   std::function<bool()> were_written;

@@ -53,9 +53,9 @@ class Decoder {
   DType dtype() const;
 
   struct [[gnu::visibility("hidden")]] Impl;
-  const Impl& impl() const { return *impl_; }
 
  private:
+  friend const Impl& impl_of(const Decoder& x) { return *x.impl_; }
   explicit Decoder(std::shared_ptr<const Impl> impl);
 
   std::shared_ptr<const Impl> impl_;

@@ -69,9 +69,9 @@ class Tokenizer {
   Tokenizer with_prompt(std::string_view prompt) const;
 
   struct [[gnu::visibility("hidden")]] Impl;
-  const Impl& impl() const { return *impl_; }
 
  private:
+  friend const Impl& impl_of(const Tokenizer& x) { return *x.impl_; }
   explicit Tokenizer(Impl impl);
 
   std::shared_ptr<const Impl> impl_;

@@ -5,7 +5,7 @@
 #include "kernels/cpu/attention/merge.h"
 #include "kernels/cpu/attention/task.h"
 #include "kernels/cpu/parallel.h"
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 #include "kernels/interface/scratch.h"
 
 namespace jagged::kernels::cpu {

@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "kernels/cpu/parallel.h"
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention/merge.cpp"

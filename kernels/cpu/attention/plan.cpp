@@ -4,13 +4,15 @@
 #include <cmath>
 #include <tuple>
 
+#include "kernels/interface/arithmetic.h"
+
 namespace jagged::kernels::cpu {
 namespace {
 
 // Costs are in multiply-adds. This many take about as long as waking a thread.
-constexpr double kLeastTaskCost = 1e6;
+constexpr double kMinTaskCost = 1e6;
 // An operation can be interrupted only between its tasks.
-constexpr double kMostTaskCost = 4e9;
+constexpr double kMaxTaskCost = 4e9;
 // The last tasks decide how long threads wait for each other, so each gets many.
 constexpr double kTasksPerThread = 24;
 // A run of cheap segments takes one of this many parts of a thread's remaining work.
@@ -23,10 +25,8 @@ constexpr double kFetchCost = 12;
 // Chunks have a fixed size so that a sequence's sums do not depend on its neighbours.
 constexpr int64_t kKeysPerChunk = 512;
 // This keeps the partial results to a sixteenth of the size of the values.
-constexpr int64_t kLeastKeysPerRow = 16;
+constexpr int64_t kMinKeysPerRow = 16;
 constexpr int64_t kPartialFloatsPerWave = 4 << 20;
-
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 struct SegmentSize {
   SegmentSize(const AttentionArgs& args, const Segment& segment)
@@ -47,7 +47,7 @@ struct SegmentSize {
   }
 
   int64_t keys_per_chunk() const {
-    return ceil_div(rows * kLeastKeysPerRow, kKeysPerChunk) * kKeysPerChunk;
+    return ceil_div(rows * kMinKeysPerRow, kKeysPerChunk) * kKeysPerChunk;
   }
 
   // Chunks are merged by their softmax's denominators, and for whole sequences.
@@ -115,22 +115,22 @@ Span wave_from(const AttentionArgs& args, const Segments& segments, int64_t firs
 AttentionPlan::AttentionPlan(const AttentionArgs& args, const Segments& segments, Span wave,
                              int threads, std::pmr::memory_resource* memory)
     : tasks(memory), splits(memory), partial_offsets(1, 0, memory) {
-  double target = kMostTaskCost;
-  double few_rows_target = kMostTaskCost;
+  double target = kMaxTaskCost;
+  double few_rows_target = kMaxTaskCost;
   double total = 0;
   if (threads > 1) {
     for (int64_t i = wave.begin; i < wave.end; ++i)
       total += SegmentSize(args, segments[i]).whole_cost();
-    target = std::clamp(total / (threads * kTasksPerThread), kLeastTaskCost, kMostTaskCost);
+    target = std::clamp(total / (threads * kTasksPerThread), kMinTaskCost, kMaxTaskCost);
     few_rows_target =
-        std::clamp(total / (threads * kFewRowsTasksPerThread), kLeastTaskCost, kMostTaskCost);
+        std::clamp(total / (threads * kFewRowsTasksPerThread), kMinTaskCost, kMaxTaskCost);
   }
 
   // Cheap segments share a task with their neighbours in memory. Nothing prefetches a task's first,
   // so tasks start long, and shrink as the work runs out.
   double left = total;
   const auto run_target = [&] {
-    return std::clamp(left / (threads * kRunsPerThread), target, kMostTaskCost);
+    return std::clamp(left / (threads * kRunsPerThread), target, kMaxTaskCost);
   };
   AttentionTask run{.segments = {wave.begin, wave.begin}, .kv_heads = {0, args.kv_heads()}};
   const auto end_run = [&](int64_t next) {

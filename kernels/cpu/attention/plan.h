@@ -6,7 +6,7 @@
 
 #include "kernels/cpu/attention/segments.h"
 #include "kernels/cpu/attention_variant/space.h"
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 
 // How a call is cut into tasks. The query heads that share a KV head are folded into rows: row r of
 // a KV head is token r / group, head r % group.

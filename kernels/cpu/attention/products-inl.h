@@ -39,8 +39,8 @@ struct Product {
 template <int kVectors, Terms kTerms, class Ahead>
 HWY_INLINE void score_vectors(Product size, Rows<const float> queries, Rows<const float> keys,
                               Rows<float> scores, Ahead& ahead) {
-  constexpr int kMostKeys = std::min(kAccumulators / kVectors, 8);
-  in_steps<kMostKeys>(size.keys, [&](int64_t key, auto count) JAGGED_INLINE {
+  constexpr int kMaxKeys = std::min(kAccumulators / kVectors, 8);
+  in_steps<kMaxKeys>(size.keys, [&](int64_t key, auto count) JAGGED_INLINE {
     for (int64_t head = 0; head < size.heads; ++head) {
       const Rows<const float> columns{queries.of_head(head).data, kTileRows};
       Tile<decltype(count)::value, kVectors, kTerms> tile(keys.of_head(head)[key], keys.pitch, 1,
@@ -63,11 +63,11 @@ template <Terms kTerms = Terms::floats, class Ahead>
 HWY_NOINLINE void score_across_lanes(Product size, Rows<const float> queries,
                                      Rows<const float> keys, Rows<float> scores, Ahead& ahead) {
   // Fewer keys than this do not fill a narrower tile.
-  constexpr int64_t kLeastStep = 6;
+  constexpr int64_t kMinStep = 6;
   const int64_t last = size.keys_of_row(size.rows - 1);
   for (int64_t row = 0, key = 0; key < last; row += kLanes) {
     int64_t end = size.keys_of_row(std::min(row + kLanes, size.rows) - 1);
-    if (last - end < kLeastStep) end = last;
+    if (last - end < kMinStep) end = last;
     const Product step{size.heads, size.rows - row, end - key, size.features, {}, size.scale};
     with_constant<kTileVectors>(whole_vectors(step.rows) / kLanes, [&](auto vectors) JAGGED_INLINE {
       score_vectors<decltype(vectors)::value, kTerms>(step, queries.from(0, row), keys.from(key),

@@ -4,7 +4,7 @@
 #include <memory_resource>
 #include <vector>
 
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 
 namespace jagged::kernels::cpu {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "kernels/cpu/prefetch.h"
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 
 namespace jagged::kernels::cpu {
 

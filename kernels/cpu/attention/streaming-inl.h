@@ -18,12 +18,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {
 
-inline constexpr int kMostDots = kAccumulators * 2 / 3;
+inline constexpr int kMaxDots = kAccumulators * 2 / 3;
 
 template <int kRows, class T>
 HWY_INLINE void score_rows_by_dots(Product size, Rows<const float> queries, Rows<const T> keys,
                                    Rows<float> scores, NextBlock& next) {
-  constexpr int kKeys = std::min(kMostDots / kRows, 4);
+  constexpr int kKeys = std::min(kMaxDots / kRows, 4);
   constexpr int kDots = kKeys * kRows;
   constexpr int64_t kPerLine = kCacheLine / sizeof(T);
   for (int64_t first = 0; first < size.keys; first += kKeys) {
@@ -94,11 +94,11 @@ HWY_NOINLINE void add_streamed_values(Product size, Rows<const float> weights, R
   in_steps<kValueTileRows>(size.rows, [&](int64_t row, auto count) JAGGED_INLINE {
     constexpr int kRows = decltype(count)::value;
     // Even, so that a tile ends where a cache line does.
-    constexpr int kMost = std::min(kAccumulators / kRows / 2 * 2, 4);
+    constexpr int kLimit = std::min(kAccumulators / kRows / 2 * 2, 4);
     for (int64_t head = 0; head < size.heads; ++head) {
       const int64_t first = head * size.rows + row;
-      for (int64_t i = 0; i < size.features; i += kMost * kLanes) {
-        with_constant<kMost>((size.features - i) / kLanes, [&](auto vectors) JAGGED_INLINE {
+      for (int64_t i = 0; i < size.features; i += kLimit * kLanes) {
+        with_constant<kLimit>((size.features - i) / kLanes, [&](auto vectors) JAGGED_INLINE {
           constexpr int kVectors = decltype(vectors)::value;
           constexpr int kLines = (kVectors * kLanes * sizeof(T) + kCacheLine - 1) / kCacheLine;
           const Rows<const T> from = values.of_head(head).from(0, i);

@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/attention/plan.h"
 #include "kernels/cpu/attention/workspace.h"
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 
 namespace jagged::kernels::cpu {
 

@@ -5,12 +5,12 @@
 #include <cstdint>
 
 #include "kernels/cpu/attention/plan.h"
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 
 namespace jagged::kernels::cpu {
 
 // The most keys that go through the softmax at once. Each kernel's block_size() may take fewer.
-inline constexpr int64_t kWideKeyBlock = kMostBlockKeys;
+inline constexpr int64_t kWideKeyBlock = kMaxBlockKeys;
 inline constexpr int64_t kNarrowKeyBlock = 16;
 
 // Floats from one row to the next: an odd number of cache lines, so that a column of rows spreads
@@ -28,7 +28,7 @@ struct Workspace {
              kRowQuantum) {
     Arena arena{memory};
     arena.take(queries, rows * key_pitch);
-    arena.take(staged_queries, kMostLanes * key_pitch);
+    arena.take(staged_queries, kMaxLanes * key_pitch);
     arena.take(keys, kWideKeyBlock * key_pitch);
     arena.take(values, kWideKeyBlock * value_pitch);
     arena.take(scores, std::max(kWideKeyBlock * kShortLength, kNarrowKeyBlock * rows));

@@ -3,7 +3,7 @@
 #include "kernels/cpu/attention_backward/relative_tables.h"
 #include "kernels/cpu/attention_backward/sequence.h"
 #include "kernels/cpu/attention_backward/workspace.h"
-#include "kernels/interface/attention_backward.h"
+#include "kernels/interface/attention/backward.h"
 #include "kernels/interface/scratch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -32,7 +32,7 @@ void read_next_sequence(const AttentionBackwardArgs& args, const BackwardTask& t
 void run_backward_task(const AttentionBackwardArgs& args, const BackwardTask& task,
                        const BackwardWorkspace& workspace, RelativeTables& tables) {
   // A longer head's arithmetic dwarfs its waits for memory, and it would not stay in the cache.
-  constexpr int64_t kMostPrefetched = 512;
+  constexpr int64_t kMaxPrefetched = 512;
   Prefetchers prefetchers;
   Lookahead& lookahead = prefetchers.next_head;
   for (int64_t sequence = task.sequences.begin; sequence < task.sequences.end; ++sequence) {
@@ -44,7 +44,7 @@ void run_backward_task(const AttentionBackwardArgs& args, const BackwardTask& ta
       continue;
     }
     const auto look_at = [&](const BackwardOperands& next, int64_t head) {
-      if (next.queries * next.group + next.keys.size() <= kMostPrefetched)
+      if (next.queries * next.group + next.keys.size() <= kMaxPrefetched)
         next.look_ahead(head, lookahead);
     };
     for (int64_t head = task.kv_heads.begin; head < task.kv_heads.end; ++head) {

@@ -10,7 +10,7 @@ namespace jagged::kernels::cpu {
 namespace {
 
 // Costs are in the multiply-adds of the forward call, which has 2 products to this one's 5.
-constexpr double kLeastTaskCost = 4e5;
+constexpr double kMinTaskCost = 4e5;
 constexpr double kTasksPerThread = 24;
 constexpr double kRunsPerThread = 3;
 // Moving a key or a query costs as much as multiplying it with this many of the other.
@@ -40,7 +40,7 @@ class Planner {
       : plan_(plan), args_(args), heads_(args.kv_heads()), threads_(threads) {
     for (int64_t i = 0; i < args.query_lengths.count; ++i) head_cost_ += HeadSize(args, i).cost;
     share_ = head_cost_ * static_cast<double>(heads_) / threads;
-    if (threads > 1) target_ = std::max(share_ / kTasksPerThread, kLeastTaskCost);
+    if (threads > 1) target_ = std::max(share_ / kTasksPerThread, kMinTaskCost);
   }
 
   void add_by_cost() {

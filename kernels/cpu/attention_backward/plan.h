@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "kernels/cpu/attention/plan.h"
-#include "kernels/interface/attention_backward.h"
+#include "kernels/interface/attention/backward.h"
 
 // How a backward call is cut into tasks. Rows are numbered as in the forward call.
 //

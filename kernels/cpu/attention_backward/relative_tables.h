@@ -4,7 +4,7 @@
 #include <memory_resource>
 #include <vector>
 
-#include "kernels/interface/attention_backward.h"
+#include "kernels/interface/attention/backward.h"
 
 namespace jagged::kernels::cpu {
 

@@ -38,7 +38,7 @@ struct BackwardWorkspace {
     if (backward.relative_bias != nullptr) {
       arena.take(diagonals,
                  (args.query_lengths.length_bound + args.key_lengths.length_bound) * args.group() +
-                     kMostLanes);
+                     kMaxLanes);
     }
     variant = {args, relative, rows, arena};
     bytes = arena.bytes;

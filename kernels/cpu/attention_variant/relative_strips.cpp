@@ -18,7 +18,7 @@ RelativeStrips::RelativeStrips(const AttentionArgs& args, std::pmr::memory_resou
     most = std::max(most, first + queries - keys.begin);
   }
   // A vector that starts at either end lies wholly where the table is clamped.
-  leads_ = {std::max(least, -bias.reach) - kMostLanes, std::min(most, bias.reach) + kMostLanes + 1};
+  leads_ = {std::max(least, -bias.reach) - kMaxLanes, std::min(most, bias.reach) + kMaxLanes + 1};
   group_ = args.group();
   per_kv_head_ = (leads_.size() + 1) * group_;
   biases_.resize(args.kv_heads() * per_kv_head_);

@@ -5,11 +5,11 @@
 #include <memory_resource>
 #include <vector>
 
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 
 namespace jagged::kernels::cpu {
 
-inline constexpr int64_t kMostLanes = 16;
+inline constexpr int64_t kMaxLanes = 16;
 
 // A call's relative bias, in units of log 2, and in an order that puts neighbouring rows' biases on
 // one key side by side: for each KV head, by the query's lead over the key, and then by query head.
@@ -33,7 +33,7 @@ class RelativeStrips {
   };
   OfHead of_head(int64_t head) const {
     return {&biases_[head / group_ * per_kv_head_ + head % group_], leads_.begin,
-            leads_.end - kMostLanes, group_};
+            leads_.end - kMaxLanes, group_};
   }
 
  private:

@@ -5,14 +5,14 @@
 #include <cstdint>
 
 #include "kernels/cpu/attention_variant/relative_strips.h"
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 
 namespace jagged::kernels::cpu {
 
 // A multiple of the rows in a tile, on every SIMD target.
 inline constexpr int64_t kRowQuantum = 48;
 // The most keys whose scores are made into logits at once.
-inline constexpr int64_t kMostBlockKeys = 128;
+inline constexpr int64_t kMaxBlockKeys = 128;
 
 // Cuts a worker's memory into arrays. With null `memory`, it only measures `bytes`.
 struct Arena {
@@ -50,7 +50,7 @@ struct VariantSpace {
     }
     if (variant.bias) {
       for (float** array : {&bias_rows, &bias_columns})
-        arena.take(*array, kMostLanes * kMostBlockKeys);
+        arena.take(*array, kMaxLanes * kMaxBlockKeys);
     }
   }
 

@@ -123,12 +123,12 @@ class Variant {
         const SequenceHeads row(bias.values, bias.row(rows_.sequence, token));
         const T* from = row.at<T>(keys.begin, rows_.head(first + i));
         // A whole row at once, since a vector that is read just after its lanes were stored stalls.
-        T gathered[kMostBlockKeys];
+        T gathered[kMaxBlockKeys];
         if (row.token_stride != 1) {
           for (int64_t key = 0; key < keys.size(); ++key)
             gathered[key] = from[key * row.token_stride];
         }
-        float* to = space_.bias_rows + i * kMostBlockKeys;
+        float* to = space_.bias_rows + i * kMaxBlockKeys;
         read_row(row.token_stride != 1 ? gathered : from, 1, keys.size(), to);
         staged[i] = to;
       }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/elementwise/runs.h"
-#include "kernels/interface/elementwise.h"
+#include "kernels/interface/elementwise/elementwise.h"
 
 namespace jagged::kernels::cpu {
 

@@ -1,7 +1,7 @@
 // Feeds the runs: an array is used in place where it has the run's dtype and adjacent
 // elements, and otherwise goes through a buffer that stays in the first cache.
 
-#include "kernels/interface/elementwise.h"
+#include "kernels/interface/elementwise/elementwise.h"
 
 #include <algorithm>
 #include <atomic>
@@ -10,7 +10,7 @@
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/elementwise/chain.h"
 #include "kernels/cpu/parallel.h"
-#include "kernels/interface/loop_nest.h"
+#include "kernels/interface/elementwise/loop_nest.h"
 
 namespace jagged::kernels::cpu {
 namespace {

@@ -2,8 +2,8 @@
 #include <array>
 
 #include "kernels/cpu/elementwise/runs.h"
-#include "kernels/interface/dtype_dispatch.h"
-#include "kernels/interface/scalar_functions.h"
+#include "kernels/interface/dtypes/dtype_dispatch.h"
+#include "kernels/interface/elementwise/scalar_functions.h"
 
 namespace jagged::kernels::cpu {
 namespace {

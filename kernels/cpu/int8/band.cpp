@@ -15,7 +15,7 @@ namespace jagged::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 // A block of the weight stays in the level-2 cache while the band's rows go by.
-constexpr int64_t kMostBlockBytes = 128 << 10;
+constexpr int64_t kMaxBlockBytes = 128 << 10;
 
 void quantize_band(const Int8LinearArgs& args, Span rows, QuantizedGroup* quantized) {
   visit_float_dtype(args.x.dtype, [&]<class T>(T) JAGGED_INLINE {
@@ -97,13 +97,13 @@ class Int8Block {
   const std::byte* const panels_;
   HWY_ALIGN float scales_[kBlockColumns];
   HWY_ALIGN float bias_[kBlockColumns];
-  HWY_ALIGN float sums_[kMostInt8Rows * kBlockColumns];
+  HWY_ALIGN float sums_[kMaxInt8Rows * kBlockColumns];
 };
 
 void multiply_band(const Int8LinearArgs& args, Span rows, const QuantizedGroup* quantized,
                    Span columns) {
   static const Int8Tiles tiles = int8_tiles_within(HWY_TARGET).front();
-  const int64_t fitting = kMostBlockBytes / std::max<int64_t>(args.depth, 1);
+  const int64_t fitting = kMaxBlockBytes / std::max<int64_t>(args.depth, 1);
   const int64_t width = std::clamp(fitting - fitting % tiles.columns, tiles.columns, kBlockColumns);
   for (int64_t first = columns.begin; first < columns.end; first += width) {
     Int8Block(args, tiles, Span{first, first + width}.within(columns)).multiply(rows, quantized);

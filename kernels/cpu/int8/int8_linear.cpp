@@ -1,6 +1,6 @@
 // Cuts an int8 product into bands of rows and strips of columns, and shares them among threads.
 
-#include "kernels/interface/int8_linear.h"
+#include "kernels/interface/linear/int8_linear.h"
 
 #include <algorithm>
 #include <cmath>
@@ -16,13 +16,13 @@ namespace {
 
 // A band is quantized into the level-2 cache, and never reaches memory. Even a long one has enough
 // rows to pay for reading the weight.
-constexpr int64_t kMostBandBytes = 128 << 10;
-constexpr int64_t kLeastBandRows = 60;
-constexpr int64_t kMostBandRows = 120;
+constexpr int64_t kMaxBandBytes = 128 << 10;
+constexpr int64_t kMinBandRows = 60;
+constexpr int64_t kMaxBandRows = 120;
 // So that threads finish together.
 constexpr int64_t kTasksPerThread = 8;
 // In multiply-adds. Less than this is done sooner than another thread wakes.
-constexpr double kLeastTask = 1 << 19;
+constexpr double kMinTask = 1 << 19;
 
 // Part `index` of `parts` that are as even as can be.
 Span share_of(int64_t total, int64_t index, int64_t parts) {
@@ -33,9 +33,9 @@ Span share_of(int64_t total, int64_t index, int64_t parts) {
 int64_t tasks_for(const Int8LinearArgs& args, int64_t threads) {
   const double cost = static_cast<double>(args.rows + 4) * static_cast<double>(args.depth + 8) *
                       static_cast<double>(args.columns);
-  if (threads == 1 || cost < 2 * kLeastTask) return 1;
+  if (threads == 1 || cost < 2 * kMinTask) return 1;
   const double each =
-      std::min<double>(cost / kLeastTask / static_cast<double>(threads), kTasksPerThread);
+      std::min<double>(cost / kMinTask / static_cast<double>(threads), kTasksPerThread);
   return static_cast<int64_t>(std::ceil(each)) * threads;
 }
 
@@ -43,12 +43,12 @@ int64_t tasks_for(const Int8LinearArgs& args, int64_t threads) {
 
 void int8_linear(const Int8LinearArgs& args, Resources& resources) {
   const int64_t most_rows =
-      std::clamp(kMostBandBytes / std::max<int64_t>(args.depth, 1), kLeastBandRows, kMostBandRows);
+      std::clamp(kMaxBandBytes / std::max<int64_t>(args.depth, 1), kMinBandRows, kMaxBandRows);
   const int64_t threads = resources.threads();
   const int64_t least_bands = ceil_div(args.rows, most_rows);
   const int64_t bands =
       least_bands < threads ? least_bands : ceil_div(least_bands, threads) * threads;
-  const int64_t blocks = ceil_div(args.columns, kMostInt8Columns);
+  const int64_t blocks = ceil_div(args.columns, kMaxInt8Columns);
   const int64_t wanted = tasks_for(args, threads);
   const int64_t strips = std::min(ceil_div(wanted, bands), blocks);
   const int64_t workers = wanted == 1 ? 1 : std::min(threads, bands * strips);
@@ -72,7 +72,7 @@ void int8_linear(const Int8LinearArgs& args, Resources& resources) {
     const Span strip = share_of(blocks, task % strips, strips);
     kernels.multiply(
         args, rows, own,
-        {strip.begin * kMostInt8Columns, std::min(strip.end * kMostInt8Columns, args.columns)});
+        {strip.begin * kMaxInt8Columns, std::min(strip.end * kMaxInt8Columns, args.columns)});
   };
   if (workers > 1) return resources.parallel_for(bands * strips, run);
   for (int64_t band = 0; band < bands; ++band) {

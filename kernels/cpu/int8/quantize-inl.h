@@ -53,7 +53,7 @@ HWY_INLINE void rotate_group(Vec (&group)[kGroupVectors]) {
 
 HWY_INLINE void quantize_group(Vec (&group)[kGroupVectors], QuantizedGroup& to) {
   // Its reciprocal is finite.
-  constexpr float kLeastRange = 0x1p-120F;
+  constexpr float kMinRange = 0x1p-120F;
   constexpr hn::Rebind<int8_t, Floats> kBytes;
   Vec range = splat(0);
   unrolled<kGroupVectors>([&](int v) JAGGED_INLINE { range = hn::Max(range, hn::Abs(group[v])); });
@@ -64,7 +64,7 @@ HWY_INLINE void quantize_group(Vec (&group)[kGroupVectors], QuantizedGroup& to) 
     to = {.q = {}, .scale = std::numeric_limits<float>::quiet_NaN(), .token_scale = 0, .start = 0};
     return;
   }
-  const Vec usable = hn::Max(range, splat(kLeastRange));
+  const Vec usable = hn::Max(range, splat(kMinRange));
   const Vec factor = hn::Div(splat(kLargestActivation), usable);
   auto total = hn::Zero(kInts);
   unrolled<kGroupVectors>([&](int v) JAGGED_INLINE {

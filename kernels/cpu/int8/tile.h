@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "kernels/cpu/prefetch.h"
-#include "kernels/interface/int8_linear.h"
+#include "kernels/interface/linear/int8_linear.h"
 
 // The innermost loop of an int8 product. Every instruction set gives the same bits.
 namespace jagged::kernels::cpu {
@@ -42,15 +42,15 @@ struct Int8TileJob {
   int64_t ahead_step = 0;
 };
 
-inline constexpr int kMostInt8Rows = 6;
-inline constexpr int64_t kMostInt8Columns = 64;
+inline constexpr int kMaxInt8Rows = 6;
+inline constexpr int64_t kMaxInt8Columns = 64;
 
 // One instruction set's.
 struct Int8Tiles {
   int64_t most_rows = 0;
   int64_t columns = 0;
   // For one row, for two, and so on.
-  std::array<void (*)(const Int8TileJob&), kMostInt8Rows> multiply = {};
+  std::array<void (*)(const Int8TileJob&), kMaxInt8Rows> multiply = {};
 };
 
 // Those that this processor has, within a Highway target. The fastest is first.

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/parallel.h"
-#include "kernels/interface/lookups.h"
+#include "kernels/interface/indexing/bucketize.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/lookups/bucketize.cpp"

@@ -1,5 +1,6 @@
+#include "kernels/interface/linear/depthwise.h"
+
 #include "kernels/cpu/parallel.h"
-#include "kernels/interface/lookups.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/lookups/depthwise.cpp"

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "kernels/cpu/parallel.h"
-#include "kernels/interface/lookups.h"
+#include "kernels/interface/indexing/gather_elements.h"
 
 namespace jagged::kernels::cpu {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "kernels/cpu/functions-inl.h"
 #include "kernels/cpu/tile-inl.h"
-#include "kernels/interface/functions.h"
+#include "kernels/interface/elementwise/activations.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {

@@ -14,10 +14,10 @@ namespace jagged::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 // With more rows, widening a 16-bit chunk once is cheaper than widening it in every tile.
-constexpr int64_t kMostRowsOnHalves = int64_t{4} * kTileRows;
+constexpr int64_t kMaxRowsOnHalves = int64_t{4} * kTileRows;
 // The last tiles of a column share the prefetching of b's next chunk, so that memory and arithmetic
 // overlap. Earlier ones prefetch a, since b would be evicted before its use.
-constexpr int64_t kMostFetchingTiles = 8;
+constexpr int64_t kMaxFetchingTiles = 8;
 
 class BlockProduct {
  public:
@@ -51,13 +51,13 @@ class BlockProduct {
 
   bool suits_reading_b_in_place() const {
     if (product_.b.panel_stride == 0 || (has_pairs_ && product_.depth % 2 != 0)) return false;
-    return product_.b.dtype == DType::float32 || block_.rows.size() <= kMostRowsOnHalves;
+    return product_.b.dtype == DType::float32 || block_.rows.size() <= kMaxRowsOnHalves;
   }
 
   void add_chunk(Span terms) {
     const Matrix b = panels(terms);
     const int64_t tiles_down = ceil_div(block_.rows.size(), kTileRows);
-    const int64_t fetchers = reads_b_in_place_ ? std::min(tiles_down, kMostFetchingTiles) : 0;
+    const int64_t fetchers = reads_b_in_place_ ? std::min(tiles_down, kMaxFetchingTiles) : 0;
     Span rows = {block_.rows.begin, block_.rows.begin};
     for (int64_t turn = fetchers - tiles_down; turn < fetchers; ++turn) {
       rows = rows_after(rows);

@@ -2,7 +2,8 @@
 
 #include <cstdint>
 
-#include "kernels/interface/matmul.h"
+#include "kernels/interface/arithmetic.h"
+#include "kernels/interface/linear/matmul.h"
 
 namespace jagged::kernels::cpu {
 
@@ -14,8 +15,6 @@ inline constexpr int64_t kBlockColumns = 128;
 // On every instruction set.
 inline constexpr int kTileRows = 6;
 inline constexpr int64_t kWidestTile = 64;
-
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Whether whole tiles can be summed where their results belong.
 constexpr bool holds_sums(const Matrix& out) {

@@ -1,6 +1,6 @@
 // Cuts a list of products into blocks, and shares them among threads.
 
-#include "kernels/interface/matmul.h"
+#include "kernels/interface/linear/matmul.h"
 
 #include <algorithm>
 #include <vector>
@@ -13,12 +13,12 @@ namespace jagged::kernels::cpu {
 namespace {
 
 // A band of rows meets every column before the next starts, so that it stays in the last cache.
-constexpr int64_t kMostBandRows = 768;
+constexpr int64_t kMaxBandRows = 768;
 constexpr int64_t kUnitRows = int64_t{4} * kTileRows;
 // With fewer, units are made narrower, so that threads can share them evenly.
 constexpr int64_t kFewUnits = 32;
 // In multiply-adds. Less than this is done sooner than another thread wakes.
-constexpr double kLeastTask = 1 << 18;
+constexpr double kMinTask = 1 << 18;
 
 // Reading b takes as long as a few rows do, and writing a result as long as a few terms.
 double cost_of(const Product& product) {
@@ -33,7 +33,7 @@ class Units {
   explicit Units(const Product& product)
       : rows_(product.rows),
         columns_(product.columns),
-        bands_(ceil_div(rows_, kMostBandRows)),
+        bands_(ceil_div(rows_, kMaxBandRows)),
         down_(bands_ == 0 ? 0 : ceil_div(rows_, bands_ * kUnitRows)),
         width_(bands_ * down_ * columns_ < kFewUnits * kBlockColumns ? kWidestTile : kBlockColumns),
         across_(ceil_div(columns_, width_)) {}
@@ -73,7 +73,7 @@ struct Position {
 template <class Args>
 std::vector<Position> cut_into_tasks(const Args& args, double cost, int threads) {
   std::vector<Position> cuts = {{}};
-  const auto next_size = [&] { return std::max(cost / (2 * threads), kLeastTask); };
+  const auto next_size = [&] { return std::max(cost / (2 * threads), kMinTask); };
   double room = next_size();
   for (int64_t index = 0; index < args.count(); ++index) {
     const Product product = args.product(index);
@@ -108,7 +108,7 @@ struct Needs {
       panels = std::max(panels, std::min(product.depth, kChunkDepth) * width);
     }
     if (!holds_sums(product.out) || product.columns % kWidestTile != 0) {
-      sums = std::max(sums, std::min(product.rows, kMostBandRows) * width);
+      sums = std::max(sums, std::min(product.rows, kMaxBandRows) * width);
     }
   }
 };
@@ -119,7 +119,7 @@ void multiply_all(const Args& args, const Epilogue& epilogue, Resources& resourc
   Needs needs;
   for (int64_t index = 0; index < count; ++index) needs.add(args.product(index));
   std::vector<Position> cuts;
-  if (resources.threads() > 1 && needs.cost > 2 * kLeastTask) {
+  if (resources.threads() > 1 && needs.cost > 2 * kMinTask) {
     cuts = cut_into_tasks(args, needs.cost, resources.threads());
   }
   const int64_t tasks = cuts.empty() ? 1 : std::ssize(cuts) - 1;

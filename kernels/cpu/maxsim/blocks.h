@@ -5,13 +5,13 @@
 #include <cstdint>
 #include <span>
 
-#include "kernels/interface/maxsim.h"
+#include "kernels/interface/linear/maxsim.h"
 
 namespace jagged::kernels::cpu {
 
 // The most tokens in a block. A document block is a whole number of register tiles.
-inline constexpr int64_t kMostQueryTokens = 128;
-inline constexpr int64_t kMostDocumentTokens = 48;
+inline constexpr int64_t kMaxQueryTokens = 128;
+inline constexpr int64_t kMaxDocumentTokens = 48;
 
 // The tokens of some sequences, a block at a time: for (TokenBlocks block(...); block.next();).
 // A block runs on from one sequence into the next, so that short ones fill the tiles too.
@@ -69,7 +69,7 @@ class TokenBlocks {
   int64_t next_token_ = 0;
   int64_t size_ = 0;
   size_t part_count_ = 0;
-  std::array<Part, kMostQueryTokens> parts_;
+  std::array<Part, kMaxQueryTokens> parts_;
 };
 
 // How one thread's scratch memory is divided. It depends on the vectors' size alone.
@@ -79,9 +79,9 @@ struct MaxSimWorkspace {
 
   explicit MaxSimWorkspace(int64_t depth)
       : pitch((depth + 15) / 16 * 16),
-        query_tokens(depth <= 256 ? kMostQueryTokens : kWidestPanel) {}
+        query_tokens(depth <= 256 ? kMaxQueryTokens : kWidestPanel) {}
 
-  int64_t floats() const { return 2 * query_tokens * pitch + kMostDocumentTokens * query_tokens; }
+  int64_t floats() const { return 2 * query_tokens * pitch + kMaxDocumentTokens * query_tokens; }
 
   // The query block, with its tokens across the lanes.
   float* panels() const { return memory; }

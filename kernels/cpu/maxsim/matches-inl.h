@@ -27,8 +27,8 @@ inline constexpr float kNoProduct = -std::numeric_limits<float>::infinity();
 
 // Those of a block of query tokens, in one document.
 struct Matches {
-  HWY_ALIGN float products[kMostQueryTokens];
-  int64_t tokens[kMostQueryTokens];
+  HWY_ALIGN float products[kMaxQueryTokens];
+  int64_t tokens[kMaxQueryTokens];
 };
 
 HWY_NOINLINE inline Rows<const float> stage(const TokenBlocks& block, int64_t depth,
@@ -173,7 +173,7 @@ void find_matches(const MaxSimPairs& pairs, const MaxSimTask& task,
   for (TokenBlocks queries(pairs.queries, task.queries, workspace.query_tokens); queries.next();) {
     if (queries.size() == 0) continue;
     transpose_to_panels(queries, depth, workspace);
-    for (TokenBlocks documents(pairs.documents, task.documents, kMostDocumentTokens);
+    for (TokenBlocks documents(pairs.documents, task.documents, kMaxDocumentTokens);
          documents.next();) {
       check_for_interrupt();
       const Rows<const float> products =

@@ -1,4 +1,4 @@
-#include "kernels/interface/maxsim.h"
+#include "kernels/interface/linear/maxsim.h"
 
 #include <algorithm>
 

@@ -8,10 +8,10 @@ namespace jagged::kernels::cpu {
 namespace {
 
 // Less than this is done sooner than another thread wakes.
-constexpr double kLeastMultiplyAdds = 1 << 21;
+constexpr double kMinMultiplyAdds = 1 << 21;
 constexpr int64_t kTasksPerThread = 32;
 // A task transposes its queries, which takes as long as a few document tokens do.
-constexpr int64_t kLeastDocumentTokens = 256;
+constexpr int64_t kMinDocumentTokens = 256;
 
 // Empty sequences count as work too.
 int64_t weight_of(const Lengths& batch) { return batch.total() + batch.count; }
@@ -38,7 +38,7 @@ int64_t wanted_tasks(const MaxSimPairs& pairs, int threads) {
   const double work = static_cast<double>(std::max<int64_t>(query_tokens, 8)) *
                       static_cast<double>(weight_of(pairs.documents.lengths)) *
                       static_cast<double>(pairs.depth() + 1);
-  return static_cast<int64_t>(std::clamp<double>(work / kLeastMultiplyAdds, 1,
+  return static_cast<int64_t>(std::clamp<double>(work / kMinMultiplyAdds, 1,
                                                  static_cast<double>(threads * kTasksPerThread)));
 }
 
@@ -54,7 +54,7 @@ void run_maxsim_tasks(const MaxSimPairs& pairs, Owned owned, Resources& resource
   const int64_t document_shares =
       owned == Owned::queries
           ? 1
-          : std::clamp<int64_t>(weight_of(documents) / kLeastDocumentTokens, 1,
+          : std::clamp<int64_t>(weight_of(documents) / kMinDocumentTokens, 1,
                                 std::clamp<int64_t>(documents.count, 1, wanted));
   const int64_t query_shares =
       owned == Owned::documents

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "kernels/cpu/reductions/tiles.h"
-#include "kernels/interface/reductions.h"
+#include "kernels/interface/reductions/reductions.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/reductions/layer_norm.cpp"

@@ -48,7 +48,7 @@ HWY_INLINE void evaluate(Vec (&x)[kCount], const A& a, const B& b) {
 }
 
 // Contiguous elements of two tiles. The reaches are as in Tile.
-struct Stretch {
+struct MappedSpan {
   const float* from;
   int64_t from_reach;
   float* to;
@@ -62,7 +62,7 @@ struct Stretch {
 
 // a(i) and b(i) give the operands from element i on, and add(i, vectors) sums exponentials.
 template <Formula kFormula, class A, class B, class Add>
-HWY_INLINE void map_stretch(const Stretch& s, const A& a, const B& b, const Add& add) {
+HWY_INLINE void map_span(const MappedSpan& s, const A& a, const B& b, const Add& add) {
   constexpr bool kSums = kFormula == Formula::exponential;
   int64_t i = 0;
   const auto a_here = [&](int v) JAGGED_INLINE { return a(i + v * kLanes); };
@@ -92,7 +92,7 @@ HWY_INLINE void map_stretch(const Stretch& s, const A& a, const B& b, const Add&
 // Exponentials are summed in float32 for this many steps, and then move to float64.
 inline constexpr int64_t kStepsInFloat32 = 32;
 
-// As `map`, with the prefetches of a Stretch.
+// As `map`, with the prefetches of a MappedSpan.
 template <Formula kFormula>
 HWY_INLINE void map_run(const Tile<const float> x, const Tile<float> y, Columns<true>& columns,
                         int64_t from_ahead, const float* result, int64_t result_ahead) {
@@ -103,7 +103,7 @@ HWY_INLINE void map_run(const Tile<const float> x, const Tile<float> y, Columns<
   double total = 0;
   for (int64_t i = 0; i < x.rows; i += block) {
     Vec sums = splat(0);
-    map_stretch<kFormula>(
+    map_span<kFormula>(
         {x.data + i, x.reach - i, y.data + i, y.reach - i, std::min(block, x.rows - i), from_ahead,
          result + i, result_ahead},
         [&](int64_t) JAGGED_INLINE { return a; }, [&](int64_t) JAGGED_INLINE { return b; },
@@ -141,7 +141,7 @@ HWY_NOINLINE void map(const Tile<const float> x, const Tile<float> y, Columns<fa
     for (int64_t step = 0; step < kStepsInFloat32 && row < x.rows; ++step, row += together) {
       const int64_t reach = is_contiguous ? (x.rows - row) * x.columns : 0;
       // In place, a store past the row would spoil the next one.
-      map_stretch<kFormula>(
+      map_span<kFormula>(
           {x.row(row), reach, y.row(row), x.data == y.data ? 0 : reach,
            std::min(together, x.rows - row) * x.columns, from_ahead, y.row(row),
            std::max(x.pitch, kLookahead)},

@@ -12,7 +12,7 @@
 #include <limits>
 
 #include "kernels/cpu/reductions/map-inl.h"
-#include "kernels/interface/reductions.h"
+#include "kernels/interface/reductions/reductions.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace jagged::kernels::cpu::HWY_NAMESPACE {

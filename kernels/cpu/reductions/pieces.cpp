@@ -1,9 +1,9 @@
 #include "kernels/cpu/reductions/pieces.h"
 
+#include "kernels/interface/arithmetic.h"
+
 namespace jagged::kernels::cpu {
 namespace {
-
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // The last segment that starts at or before `position`; x.count past the end.
 int64_t segment_at(const Segments& x, int64_t position) {
@@ -50,16 +50,16 @@ PiecePlan::PiecePlan(const Segments& x, Chunking chunking, Resources& resources)
       tasks_(strips_),
       workers_(1) {
   // Less than this is done sooner than another thread wakes.
-  constexpr int64_t kLeastElements = 32 << 10;
+  constexpr int64_t kMinPieceElements = 32 << 10;
   constexpr int64_t kTasksPerThread = 8;
   // An operation can be interrupted only between its tasks.
-  constexpr int64_t kMostElements = 4 << 20;
+  constexpr int64_t kMaxPieceElements = 4 << 20;
   const int threads = resources.threads();
-  const int64_t least = threads == 1 ? kMostElements : kLeastElements;
+  const int64_t least = threads == 1 ? kMaxPieceElements : kMinPieceElements;
   if (positions_ < 2 * least / x.width) return;
   const int64_t columns = std::min(x.width, kMaxColumns);
   positions_per_task_ = std::clamp(positions_ / (threads * kTasksPerThread), least / columns,
-                                   kMostElements / columns);
+                                   kMaxPieceElements / columns);
   tasks_ = strips_ * ceil_div(positions_, positions_per_task_);
   workers_ = static_cast<int>(std::min<int64_t>(threads, tasks_));
 }

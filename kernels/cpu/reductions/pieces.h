@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <functional>
 
+#include "kernels/interface/reductions/segments.h"
 #include "kernels/interface/resources.h"
-#include "kernels/interface/segments.h"
 
 // How segments are cut into pieces, and those dealt to threads.
 namespace jagged::kernels::cpu {
@@ -110,8 +110,8 @@ class PiecePlan {
 
 // Chunks of about that many elements, yet long enough to dwarf their partial results.
 inline Chunking chunks_of(int64_t elements, const Segments& x) {
-  constexpr int64_t kLeastRows = 64;
-  return {std::max(elements / std::min(x.width, kMaxColumns), kLeastRows)};
+  constexpr int64_t kMinRows = 64;
+  return {std::max(elements / std::min(x.width, kMaxColumns), kMinRows)};
 }
 
 }  // namespace jagged::kernels::cpu

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/reductions/tiles.h"
-#include "kernels/interface/reductions.h"
+#include "kernels/interface/reductions/reductions.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/reductions/reduce.cpp"

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "kernels/interface/ranking.h"
+#include "kernels/interface/reductions/ranking.h"
 
 namespace jagged::kernels::cpu {
 

@@ -57,9 +57,9 @@ class Staging {
     const int64_t rows = piece.rows + (is_packed ? piece.rows_ahead : 0);
     return {data, piece.rows, piece.columns, x_.width, x_.width == 1 ? rows : 0, x_.width == 1};
   }
-  // Calls body(row, elements) for each stretch that is contiguous in the segments.
+  // Calls body(row, elements) for each run that is contiguous in the segments.
   template <class Body>
-  void for_each_stretch(const Piece& piece, const Body& body) const {
+  void for_each_run(const Piece& piece, const Body& body) const {
     if (piece.rows > 0 && piece.columns == x_.width) return body(0, piece.rows * piece.columns);
     for (int64_t row = 0; row < piece.rows; ++row) body(row, piece.columns);
   }
@@ -99,7 +99,7 @@ class TileReader : Staging<T> {
  private:
   [[gnu::noinline]] void convert(const Piece piece, int64_t offset, int worker) const {
     const Tile<T> tile = this->buffer(piece, worker);
-    this->for_each_stretch(piece, [&](int64_t row, int64_t count) {
+    this->for_each_run(piece, [&](int64_t row, int64_t count) {
       this->convert_(this->x_.data + (offset + row * this->x_.width) * this->element_size_, 1,
                      reinterpret_cast<std::byte*>(tile.row(row)), 1, count);
     });
@@ -133,7 +133,7 @@ class TileWriter : Staging<T> {
   }
   [[gnu::noinline]] void convert_back(const Piece piece, int worker) const {
     const Tile<T> tile = this->buffer(piece, worker);
-    this->for_each_stretch(piece, [&](int64_t row, int64_t count) {
+    this->for_each_run(piece, [&](int64_t row, int64_t count) {
       this->convert_(reinterpret_cast<const std::byte*>(tile.row(row)), 1,
                      result_ + (offset(piece) + row * this->x_.width) * this->element_size_, 1,
                      count);

@@ -17,8 +17,8 @@ namespace jagged::kernels::cpu::HWY_NAMESPACE {
 
 using Ints = hn::Vec<decltype(kInts)>;
 
-// One place of a sorted list, in each lane.
-struct Place {
+// One entry of a sorted list, in each lane.
+struct Entry {
   int32_t keys[kLanes];
   int32_t rows[kLanes];
 };
@@ -31,17 +31,17 @@ class LaneLists {
   // The most rows that `offer` takes.
   static constexpr int64_t kBlockRows = 16;
 
-  LaneLists(Place* places, int64_t k, bool largest)
-      : places_(places), k_(k), sign_(largest ? 0 : -1) {}
+  LaneLists(Entry* entries, int64_t k, bool largest)
+      : entries_(entries), k_(k), sign_(largest ? 0 : -1) {}
 
   // Rows `first` to `first + count`, after all those before them. Meanwhile it prefetches as many
   // bytes as it reads, from `ahead` on.
   template <class T>
   HWY_INLINE void offer(const T* column, int64_t pitch, int64_t first, int64_t count,
                         uintptr_t ahead) const {
-    const Ints bar = first >= k_ ? get(places_[k_ - 1].keys) : all(kNothing);
+    const Ints bar = first >= k_ ? get(entries_[k_ - 1].keys) : all(kNothing);
     // Rows that beat no lane's bar are dropped without a branch, which would often be mispredicted.
-    Place candidates[kBlockRows];
+    Entry candidates[kBlockRows];
     int64_t kept = 0;
     for (int64_t row = first; row < first + count; ++row, ahead += kLanes * sizeof(T)) {
       prefetch(ahead);
@@ -53,12 +53,12 @@ class LaneLists {
     for (int64_t i = 0; i < kept; ++i) insert(candidates[i], first + i);
   }
 
-  const int32_t* rows(int64_t rank) const { return places_[rank].rows; }
+  const int32_t* rows(int64_t rank) const { return entries_[rank].rows; }
 
   // Writes the elements of a rank, unless one is a zero or NaN, whose bits a key does not keep.
   template <class T>
   HWY_INLINE bool write(int64_t rank, T* to) const {
-    const Ints key = with_sign(get(places_[rank].keys), all(sign_));
+    const Ints key = with_sign(get(entries_[rank].keys), all(sign_));
     if (!hn::AllFalse(kInts, hn::Or(hn::Eq(key, all(0)), hn::Eq(key, all(INT32_MAX)))))
       return false;
     store(hn::BitCast(kFloats, hn::Or(hn::Abs(key), hn::And(key, all(INT32_MIN)))), to);
@@ -84,29 +84,29 @@ class LaneLists {
                      all(sign_));
   }
 
-  // Into lists of `size`, or full ones. Each place takes the new element, its neighbour or neither.
-  HWY_INLINE void insert(const Place& candidate, int64_t size) const {
-    Place* const places = places_;
+  // Into lists of `size`, or full ones. Each entry takes the new element, its neighbour or neither.
+  HWY_INLINE void insert(const Entry& candidate, int64_t size) const {
+    Entry* const entries = entries_;
     const Ints key = get(candidate.keys);
     const Ints row = get(candidate.rows);
     int64_t at = std::min(size, k_ - 1);
-    Ints own_key = size < k_ ? all(kNothing) : get(places[at].keys);
+    Ints own_key = size < k_ ? all(kNothing) : get(entries[at].keys);
     Ints own_row =
-        size < k_ ? row : hn::IfThenElse(hn::Gt(key, own_key), row, get(places[at].rows));
+        size < k_ ? row : hn::IfThenElse(hn::Gt(key, own_key), row, get(entries[at].rows));
     for (; at > 0; --at) {
-      const Ints above_key = get(places[at - 1].keys);
-      const Ints above_row = get(places[at - 1].rows);
+      const Ints above_key = get(entries[at - 1].keys);
+      const Ints above_row = get(entries[at - 1].rows);
       const auto passes = hn::Gt(key, above_key);
-      put(hn::Max(own_key, hn::Min(key, above_key)), places[at].keys);
-      put(hn::IfThenElse(passes, above_row, own_row), places[at].rows);
+      put(hn::Max(own_key, hn::Min(key, above_key)), entries[at].keys);
+      put(hn::IfThenElse(passes, above_row, own_row), entries[at].rows);
       own_key = above_key;
       own_row = hn::IfThenElse(passes, row, above_row);
     }
-    put(hn::Max(own_key, key), places[0].keys);
-    put(own_row, places[0].rows);
+    put(hn::Max(own_key, key), entries[0].keys);
+    put(own_row, entries[0].rows);
   }
 
-  Place* places_;
+  Entry* entries_;
   int64_t k_;
   int32_t sign_;
 };

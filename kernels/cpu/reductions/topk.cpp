@@ -5,7 +5,7 @@
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/reductions/pieces.h"
 #include "kernels/cpu/reductions/shortlist.h"
-#include "kernels/interface/reductions.h"
+#include "kernels/interface/reductions/reductions.h"
 #include "kernels/interface/scratch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -45,11 +45,11 @@ class Selection {
         room_(Shortlist::room_for(args.k)),
         lists_(plan.resources(), plan.workers() * room_ * kRankedSize),
         partials_(plan.resources(), plan.partials() * args.k * kRankedSize),
-        places_each_(suits_lanes()
-                         ? whole_vectors(std::min(args.x.width, kMaxColumns)) / kLanes * args.k
-                         : 0),
-        places_(plan.resources(),
-                plan.workers() * places_each_ * static_cast<int64_t>(sizeof(Place))) {}
+        entries_each_(suits_lanes()
+                          ? whole_vectors(std::min(args.x.width, kMaxColumns)) / kLanes * args.k
+                          : 0),
+        entries_(plan.resources(),
+                 plan.workers() * entries_each_ * static_cast<int64_t>(sizeof(Entry))) {}
 
   void run() const {
     plan_.run([&](Pieces piece, int worker) HWY_ATTR {
@@ -122,10 +122,10 @@ class Selection {
     const int64_t width = args_.x.width;
     const auto* x = reinterpret_cast<const Stored*>(element(piece, piece.first_row, 0));
     const auto for_each_vector = [&](const auto& body) JAGGED_INLINE {
-      Place* places = places_.as<Place>() + worker * places_each_;
-      for (int64_t column = 0; column < piece.columns; column += kLanes, places += args_.k) {
+      Entry* entries = entries_.as<Entry>() + worker * entries_each_;
+      for (int64_t column = 0; column < piece.columns; column += kLanes, entries += args_.k) {
         // The last may overlap the one before it.
-        body(std::min(column, piece.columns - kLanes), LaneLists(places, args_.k, args_.largest));
+        body(std::min(column, piece.columns - kLanes), LaneLists(entries, args_.k, args_.largest));
       }
     };
     for (int64_t row = 0; row < piece.rows; row += LaneLists::kBlockRows) {
@@ -190,8 +190,8 @@ class Selection {
   Scratch lists_;
   Scratch partials_;
   // For each worker.
-  int64_t places_each_;
-  Scratch places_;
+  int64_t entries_each_;
+  Scratch entries_;
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include "kernels/cuda/attention/merge.h"
 #include "kernels/cuda/attention/schedule.h"
 #include "kernels/cuda/grid.h"
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 #include "kernels/interface/scratch.h"
 
 namespace jagged::kernels::cuda {

@@ -1,6 +1,6 @@
 #include "kernels/cuda/attention/family.h"
 
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 
 namespace jagged::kernels::cuda {
 namespace {

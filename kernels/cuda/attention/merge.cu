@@ -4,7 +4,7 @@
 #include "kernels/cuda/attention/normaliser.h"
 #include "kernels/cuda/element.h"
 #include "kernels/cuda/grid.h"
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 
 namespace jagged::kernels::cuda {
 namespace {

@@ -112,17 +112,17 @@ Schedule count_at_most(const Lengths& queries, const Lengths& keys, const Tiling
   schedule.most_tiles = whole_tiles(kSmallRows);
 
   // Self-attention has as many rows as keys, and never splits.
-  if (keys.length_bound > Tiling::kLeastChunk && keys.lengths != queries.lengths) {
+  if (keys.length_bound > Tiling::kMinChunk && keys.lengths != queries.lengths) {
     // Shared keys count for each sequence.
     const int64_t all_keys =
         keys.count == queries.count ? keys.token_bound : keys.length_bound * count;
     // A sequence has under twice as many chunks as its keys would fill.
-    const int64_t split_tiles = 2 * all_keys / Tiling::kLeastChunk;
+    const int64_t split_tiles = 2 * all_keys / Tiling::kMinChunk;
     schedule.most_in_bin[kSmallSplit] = split_tiles;
     if (longest > kSmallRows) schedule.most_in_bin[kMediumSplit] = split_tiles;
     schedule.most_tiles += split_tiles;
     const int64_t chunks =
-        std::min(ceil_div(keys.length_bound, Tiling::kLeastChunk), Tiling::kMostChunks);
+        std::min(ceil_div(keys.length_bound, Tiling::kMinChunk), Tiling::kMaxChunks);
     schedule.most_partial_rows = std::min(2 * all_keys / Tiling::kKeysPerPartialRow, rows * chunks);
   }
   return schedule;

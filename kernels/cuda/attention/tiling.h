@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 
 // How a sequence is cut into tiles. It depends on that sequence's own lengths alone, which keeps
 // its bits the same in any batch. A row is one query of one head in a KV head's group.
@@ -59,9 +59,9 @@ struct Tiling {
   // From here on, a large tile's idle rows cost less than it gains.
   static constexpr int64_t kLong = 512;
   // More rows than this make enough tiles without splitting the keys.
-  static constexpr int64_t kMostSplitRows = 256;
-  static constexpr int64_t kLeastChunk = 256;
-  static constexpr int64_t kMostChunks = 256;
+  static constexpr int64_t kMaxSplitRows = 256;
+  static constexpr int64_t kMinChunk = 256;
+  static constexpr int64_t kMaxChunks = 256;
   // Keeps the partial results to a fraction of the values.
   static constexpr int64_t kKeysPerPartialRow = 16;
 
@@ -85,11 +85,11 @@ struct Tiling {
     cut.tile_rows = small ? kSmallRows : large ? large_rows : medium_rows;
 
     const int64_t most_keys =
-        std::max(small ? kLeastChunk : 2 * kLeastChunk, kKeysPerPartialRow * cut.rows);
-    if (cut.rows <= kMostSplitRows && cut.keys.size() > most_keys) {
+        std::max(small ? kMinChunk : 2 * kMinChunk, kKeysPerPartialRow * cut.rows);
+    if (cut.rows <= kMaxSplitRows && cut.keys.size() > most_keys) {
       // Equal chunks, in whole blocks of keys.
       const int64_t block = small ? 16 : 64;
-      const int64_t wanted = std::min((cut.keys.size() - 1) / most_keys + 1, int64_t{kMostChunks});
+      const int64_t wanted = std::min((cut.keys.size() - 1) / most_keys + 1, int64_t{kMaxChunks});
       cut.chunk_keys = ((cut.keys.size() - 1) / (wanted * block) + 1) * block;
       cut.chunks = (cut.keys.size() - 1) / cut.chunk_keys + 1;
       cut.bin = small ? kSmallSplit : kMediumSplit;

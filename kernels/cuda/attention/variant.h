@@ -7,7 +7,7 @@
 #include "kernels/cuda/attention/operand.h"
 #include "kernels/cuda/element.h"
 #include "kernels/cuda/guard.h"
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 
 // An AttentionVariant on the GPU, for the forward and the backward kernels. Logits are in units of
 // log 2, so that the exponential is a power of two.

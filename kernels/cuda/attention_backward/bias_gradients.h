@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cuda/attention/fragments.h"
+#include "kernels/cuda/attention/tile/fragments.h"
 #include "kernels/cuda/attention_backward/task.h"
 
 namespace jagged::kernels::cuda {

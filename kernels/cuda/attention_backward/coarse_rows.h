@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/cuda/attention/fragments.h"
 #include "kernels/cuda/attention/normaliser.h"
+#include "kernels/cuda/attention/tile/fragments.h"
 #include "kernels/cuda/attention_backward/streamed_blocks.h"
 
 namespace jagged::kernels::cuda {

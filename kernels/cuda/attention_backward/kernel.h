@@ -1,8 +1,8 @@
 #pragma once
 
-#include "kernels/cuda/attention/loads.h"
-#include "kernels/cuda/attention/products.h"
-#include "kernels/cuda/attention/stores.h"
+#include "kernels/cuda/attention/tile/loads.h"
+#include "kernels/cuda/attention/tile/products.h"
+#include "kernels/cuda/attention/tile/stores.h"
 #include "kernels/cuda/attention_backward/coarse_rows.h"
 #include "kernels/cuda/attention_backward/weights.h"
 
@@ -24,7 +24,7 @@ struct BackwardLayout {
   static constexpr int kStagingBytes =
       Shape::Variant::kIsGeneral ? BiasGradients<Shape>::kStagingBytes : 0;
   static constexpr int kBytes = kStagingOffset + Shape::kWarps * kStagingBytes;
-  static_assert(kBytes <= kMostSharedBytes && Shape::kKeys <= Shape::kThreads);
+  static_assert(kBytes <= kSharedBytesLimit && Shape::kKeys <= Shape::kThreads);
 
   static JAGGED_DEVICE Own own(bool weighed) { return {shared_memory() + weighed * Own::kBytes}; }
   static JAGGED_DEVICE Streamed streamed(int stage, bool weighed) {

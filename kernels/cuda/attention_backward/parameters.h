@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/attention/normaliser.h"
 #include "kernels/cuda/attention/parameters.h"
-#include "kernels/interface/attention_backward.h"
+#include "kernels/interface/attention/backward.h"
 
 // What the backward kernels are given. Rows are numbered as in the forward call.
 namespace jagged::kernels::cuda {

@@ -6,7 +6,7 @@ namespace jagged::kernels::cuda {
 namespace {
 
 // Enough to fill an H100 when a KV head's tables have 32,768 entries.
-constexpr int64_t kMostFloats = int64_t{32} << 20;
+constexpr int64_t kMaxFloats = int64_t{32} << 20;
 
 // The tables of all KV heads, side by side, are laid out as the gradient.
 struct Copies {
@@ -28,7 +28,7 @@ JAGGED_KERNEL(kLoopThreads, 1) void add_tables_kernel(JAGGED_PARAMETER Copies p)
 
 int64_t RelativeSums::Size::most_blocks(int64_t wanted, int warps) const {
   if (elements == 0) return 0;
-  const int64_t per_head = std::min(wanted / kv_heads, kMostFloats / (elements * warps));
+  const int64_t per_head = std::min(wanted / kv_heads, kMaxFloats / (elements * warps));
   return std::max<int64_t>(per_head, 1) * kv_heads;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/cuda/attention/fragments.h"
-#include "kernels/cuda/attention/seen_blocks.h"
+#include "kernels/cuda/attention/tile/fragments.h"
+#include "kernels/cuda/attention/tile/seen_blocks.h"
 #include "kernels/cuda/attention_backward/task.h"
 
 // What the ranges and the biases do to the blocks that a task streams.

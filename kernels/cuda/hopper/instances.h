@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cuda/attention/kernel.h"
+#include "kernels/cuda/attention/tile/kernel.h"
 #include "kernels/cuda/hopper/mainloop.h"
 
 namespace jagged::kernels::cuda {

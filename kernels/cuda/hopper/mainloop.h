@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/cuda/attention/loads.h"
-#include "kernels/cuda/attention/softmax.h"
+#include "kernels/cuda/attention/tile/loads.h"
+#include "kernels/cuda/attention/tile/softmax.h"
 #include "kernels/cuda/hopper/products.h"
 
 namespace jagged::kernels::cuda {

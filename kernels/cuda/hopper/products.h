@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cuda/attention/products.h"
+#include "kernels/cuda/attention/tile/products.h"
 #include "kernels/cuda/hopper/platform.h"
 
 namespace jagged::kernels::cuda {

@@ -18,8 +18,8 @@ namespace {
 constexpr uint32_t kFullAlignment = 256;
 
 // Some of cuBLAS's kernels make these a dimension of their grid, which cannot pass 65,535.
-constexpr int64_t kMostProductsPerCall = 65535;
-constexpr int64_t kMostRowsPerCall = 1 << 20;
+constexpr int64_t kMaxProductsPerCall = 65535;
+constexpr int64_t kMaxRowsPerCall = 1 << 20;
 
 // Before 13.0.2, int8 products could be wrong: CUB-8874 in NVIDIA's release notes.
 constexpr size_t kFirstVersionForInt8 = 130002;
@@ -201,11 +201,11 @@ bool multiply_with_cublas(const ProductSeries& series, Resources& resources) {
   // cuBLAS allocates when it starts, and may when it loads a kernel.
   const BesideCaptures beside;
   const Product& all = series.first;
-  for (int64_t first = 0; first < series.count; first += kMostProductsPerCall) {
-    for (int64_t row = 0; row < all.rows; row += kMostRowsPerCall) {
+  for (int64_t first = 0; first < series.count; first += kMaxProductsPerCall) {
+    for (int64_t row = 0; row < all.rows; row += kMaxRowsPerCall) {
       ProductSeries part = series;
-      part.count = std::min(series.count - first, kMostProductsPerCall);
-      part.first.rows = std::min(all.rows - row, kMostRowsPerCall);
+      part.count = std::min(series.count - first, kMaxProductsPerCall);
+      part.first.rows = std::min(all.rows - row, kMaxRowsPerCall);
       part.first.a = all.a.moved_by(first * series.a_step + row * all.a.row_stride);
       part.first.b = all.b.moved_by(first * series.b_step);
       part.first.out = all.out.moved_by(first * series.out_step + row * all.out.row_stride);

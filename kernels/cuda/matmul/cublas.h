@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/interface/matmul.h"
+#include "kernels/interface/linear/matmul.h"
 #include "kernels/interface/scratch.h"
 
 namespace jagged::kernels::cuda {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/interface/matmul.h"
+#include "kernels/interface/linear/matmul.h"
 
 // The epilogues that cuBLAS lacks.
 namespace jagged::kernels::cuda {

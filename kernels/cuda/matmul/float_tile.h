@@ -95,7 +95,7 @@ class FloatTile {
   static constexpr int kOwnRows = kSide;
   static constexpr int kThreadsPerRow = kColumns / kSide;
   static JAGGED_DEVICE int own_row(int i) { return thread_index() / kThreadsPerRow * kSide + i; }
-  static JAGGED_DEVICE int place_in_row() { return thread_index() % kThreadsPerRow; }
+  static JAGGED_DEVICE int thread_in_row() { return thread_index() % kThreadsPerRow; }
 
   template <class Use>
   static JAGGED_DEVICE void for_each_sum(const Product& product, int64_t first_row,
@@ -104,7 +104,7 @@ class FloatTile {
     Step<kColumns> b(product.b, product.depth, first_column, product.columns,
                      shared_memory() + a.kBytes);
     const int row = own_row(0);
-    const int column = place_in_row() * kSide;
+    const int column = thread_in_row() * kSide;
     const bool has_sums = first_row + row < product.rows && first_column + column < product.columns;
 
     float sums[kSide][kSide] = {};

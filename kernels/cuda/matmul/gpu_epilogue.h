@@ -1,8 +1,8 @@
 #pragma once
 
 #include "kernels/cuda/element.h"
-#include "kernels/interface/matmul.h"
-#include "kernels/interface/scalar_functions.h"
+#include "kernels/interface/elementwise/scalar_functions.h"
+#include "kernels/interface/linear/matmul.h"
 
 namespace jagged::kernels::cuda {
 

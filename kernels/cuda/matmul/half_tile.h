@@ -135,7 +135,7 @@ class HalfTile {
   static constexpr int kOwnRows = 2 * kBands;
   static constexpr int kThreadsPerRow = 8;
   static JAGGED_DEVICE int own_row(int i) { return warp_row() + 8 * i + lane_index() / 4; }
-  static JAGGED_DEVICE int place_in_row() { return warp_index() % 2 * 4 + lane_index() % 4; }
+  static JAGGED_DEVICE int thread_in_row() { return warp_index() % 2 * 4 + lane_index() % 4; }
 
   // Calls use(i, column, sum) for own_row(i), from left to right. Both count from the tile's
   // corner, and may lie past the product's edge.

@@ -1,7 +1,7 @@
 // cuBLAS takes no scale within a sum, so a token has one scale for all its features. To make up for
 // that, it becomes two rows of bytes: the rounded values, and what their rounding left over.
 
-#include "kernels/interface/int8_linear.h"
+#include "kernels/interface/linear/int8_linear.h"
 
 #include <algorithm>
 #include <limits>
@@ -18,9 +18,9 @@ constexpr int kQuantizingWarps = 8;
 constexpr float kLargestByte = 127;
 // Of the second row, in one step of the first.
 constexpr float kFineSteps = 2 * kLargestByte;
-constexpr int64_t kMostSumBytes = 256 << 20;
+constexpr int64_t kMaxSumBytes = 256 << 20;
 // The cuBLAS of CUDA 13.0 may refuse an int8 product of more than twice as many rows.
-constexpr int64_t kMostTokensAtOnce = 1 << 15;
+constexpr int64_t kMaxTokensAtOnce = 1 << 15;
 
 struct Int8Job {
   Int8LinearArgs args;
@@ -152,7 +152,7 @@ void multiply_tokens(const Int8LinearArgs& args, Resources& resources) {
 
 void int8_linear(const Int8LinearArgs& args, Resources& resources) {
   const int64_t row_bytes = 2 * args.panels() * kPanelWidth * int64_t{sizeof(int32_t)};
-  const int64_t most_rows = std::clamp<int64_t>(kMostSumBytes / row_bytes, 1, kMostTokensAtOnce);
+  const int64_t most_rows = std::clamp<int64_t>(kMaxSumBytes / row_bytes, 1, kMaxTokensAtOnce);
   for (int64_t first = 0; first < args.rows; first += most_rows) {
     Int8LinearArgs part = args;
     part.rows = std::min(most_rows, args.rows - first);

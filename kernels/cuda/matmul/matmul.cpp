@@ -1,6 +1,6 @@
 // Dense products: by cuBLAS, unless it lacks their epilogue.
 
-#include "kernels/interface/matmul.h"
+#include "kernels/interface/linear/matmul.h"
 
 #include <algorithm>
 #include <optional>

@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/guard.h"
-#include "kernels/interface/matmul.h"
+#include "kernels/interface/linear/matmul.h"
 
 // A list of products in one launch that needs no lengths on the host. A block computes a tile of
 // one result at a time, and takes each sum from its first term to its last.

@@ -1,5 +1,5 @@
 #include "kernels/cuda/reductions/fold.h"
-#include "kernels/interface/reductions.h"
+#include "kernels/interface/reductions/reductions.h"
 #include "kernels/interface/scratch.h"
 
 namespace jagged::kernels::cuda {

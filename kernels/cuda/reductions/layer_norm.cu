@@ -7,12 +7,12 @@
 
 #include "kernels/cuda/reductions/fold.h"
 #include "kernels/cuda/reductions/row_access.h"
-#include "kernels/interface/reductions.h"
+#include "kernels/interface/reductions/reductions.h"
 
 namespace jagged::kernels::cuda {
 namespace {
 
-constexpr int kMostHeldPieces = 4;
+constexpr int kMaxHeldPieces = 4;
 constexpr int kLargestTeam = 512;
 
 struct NormJob {
@@ -89,7 +89,7 @@ class HeldRow {
   // The first frame nearly always serves. If the squares leave float32's range, or a large mean
   // would cancel them, the row is measured again in a better one.
   JAGGED_DEVICE Frame measure() {
-    constexpr int kMostAttempts = 5;
+    constexpr int kMaxAttempts = 5;
     Frame frame;
     for (int attempt = 1;; ++attempt) {
       const Sums sums = sum_in(frame);
@@ -102,7 +102,7 @@ class HeldRow {
       // Up to here, subtracting the offset's square costs the variance under half a bit.
       const bool recenters = !rescales && 3 * frame.offset * frame.offset > frame.variance &&
                              frame.center + frame.offset != frame.center;
-      if (attempt == kMostAttempts || !any_lane(rescales || recenters)) return frame;
+      if (attempt == kMaxAttempts || !any_lane(rescales || recenters)) return frame;
       frame.scale = scale;
       if (recenters) frame.center += frame.offset;
     }
@@ -238,7 +238,7 @@ NormKernel in_vectors(const NormJob& job) {
   // As at the widths 384, 768 and 1536.
   const bool needs_three = job.width <= int64_t{3} * kPieceElements * job.team_size;
   return needs_three ? norm_kernel<InVectors<T>, InVectors<Parameter>, 3>
-                     : norm_kernel<InVectors<T>, InVectors<Parameter>, kMostHeldPieces>;
+                     : norm_kernel<InVectors<T>, InVectors<Parameter>, kMaxHeldPieces>;
 }
 
 NormKernel kernel_for(const NormJob& job) {
@@ -248,7 +248,7 @@ NormKernel kernel_for(const NormJob& job) {
         in_vectors<BFloat16, float>(job)}) {
     if (kernel != nullptr) return kernel;
   }
-  return norm_kernel<InElements, InElements, kMostHeldPieces>;
+  return norm_kernel<InElements, InElements, kMaxHeldPieces>;
 }
 
 Source source_of(const std::optional<Strided>& list) {
@@ -260,7 +260,7 @@ Source source_of(const std::optional<Strided>& list) {
 void layer_norm(const LayerNormArgs& args, Resources& resources) {
   const Segments& x = args.x;
   if (x.row_bound() == 0) return;
-  const int64_t threads = ceil_div(x.length, int64_t{kMostHeldPieces} * kPieceElements);
+  const int64_t threads = ceil_div(x.length, int64_t{kMaxHeldPieces} * kPieceElements);
   const NormJob job{
       .x = {x.data, x.dtype},
       .residual = {args.residual, x.dtype},

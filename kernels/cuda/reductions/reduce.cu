@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "kernels/cuda/reductions/fold.h"
-#include "kernels/interface/ranking.h"
-#include "kernels/interface/reductions.h"
+#include "kernels/interface/reductions/ranking.h"
+#include "kernels/interface/reductions/reductions.h"
 #include "kernels/interface/scratch.h"
 
 namespace jagged::kernels::cuda {

@@ -7,7 +7,7 @@
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/guard.h"
 #include "kernels/cuda/reductions/quad.h"
-#include "kernels/interface/segments.h"
+#include "kernels/interface/reductions/segments.h"
 
 // How segments are dealt to threads. A team, which is a warp or a part of one, takes one chunk of
 // one segment, in one strip of columns. Each of its lanes takes four adjacent elements at a time:

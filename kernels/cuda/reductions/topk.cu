@@ -68,12 +68,11 @@ TopKJob in_chunks_of(int64_t rows, const TopKArgs& args, const Gpu& gpu) {
 
 void topk(const TopKArgs& args, Resources& resources) {
   // A list's chunk is long beside the k entries that it leaves.
-  constexpr int64_t kLeastListRows = 4096;
+  constexpr int64_t kMinListRows = 4096;
   constexpr int64_t kRowsPerEntry = 64;
   constexpr int64_t kListsPerMultiprocessor = 16;
   const Gpu& gpu = resources.gpu();
-  const int64_t list_rows =
-      std::max(kLeastListRows, kRowsPerEntry * std::min(args.k, kLongestList));
+  const int64_t list_rows = std::max(kMinListRows, kRowsPerEntry * std::min(args.k, kLongestList));
   TopKJob job = in_chunks_of(list_rows, args, gpu);
   const bool uses_lists = args.k > 0 && args.k <= kLongestList &&
                           job.items() >= kListsPerMultiprocessor * gpu.multiprocessors;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "kernels/cuda/reductions/teams.h"
-#include "kernels/interface/ranking.h"
-#include "kernels/interface/reductions.h"
+#include "kernels/interface/reductions/ranking.h"
+#include "kernels/interface/reductions/reductions.h"
 
 // What the steps of topk share.
 namespace jagged::kernels::cuda {

@@ -15,8 +15,8 @@ from jagged.torch._custom_op import (
     check_transforms,
     refuse_second_derivative,
 )
-from jagged.torch._exchange import on_current_stream, taken
-from jagged.torch._faults import are_bad_ranges, is_checked_late, offset_faults, spoil
+from jagged.torch._exchange import move_to_torch, on_current_stream
+from jagged.torch._faults import are_bad_ranges, is_checked_late, offset_faults, poison_with_nan
 
 Window = tuple[int | None, int | None]
 
@@ -109,8 +109,8 @@ def _softmax_op(*arguments: Any) -> tuple[Tensor, Tensor]:  # noqa: ANN401
     with on_current_stream(x.q.device):
         q, k, v, options = _in_jagged(x)
         output, lse = jagged.scaled_dot_product_attention_with_lse(q, k, v, **options)
-        results = taken(output, q), taken(lse, q)
-        spoil(results, _faults(x, k, options["key_ranges"]))
+        results = move_to_torch(output, q), move_to_torch(lse, q)
+        poison_with_nan(results, _faults(x, k, options["key_ranges"]))
         return results
 
 
@@ -121,8 +121,8 @@ def _pointwise_op(*arguments: Any) -> Tensor:  # noqa: ANN401
     x = _Arguments(*arguments)
     with on_current_stream(x.q.device):
         q, k, v, options = _in_jagged(x)
-        output = taken(jagged.pointwise_attention(q, k, v, **options), q)
-        spoil([output], _faults(x, k, options["key_ranges"]))
+        output = move_to_torch(jagged.pointwise_attention(q, k, v, **options), q)
+        poison_with_nan([output], _faults(x, k, options["key_ranges"]))
         return output
 
 
@@ -159,12 +159,12 @@ def _backward_op(
             **options,
         )
         rows = None if x.bias is None else options["bias"].innermost()
-        places = q, k, v, None, None, None, rows
+        like = q, k, v, None, None, None, rows
         results = [
-            taken(gradient, places[i]).to(arguments[i].dtype)
+            move_to_torch(gradient, like[i]).to(arguments[i].dtype)
             for i, gradient in zip(_with_gradients(wanted), gradients, strict=True)
         ]
-        spoil(results, _faults(x, k, options["key_ranges"]))
+        poison_with_nan(results, _faults(x, k, options["key_ranges"]))
         return results
 
 

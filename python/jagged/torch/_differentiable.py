@@ -10,13 +10,14 @@ from torch.utils._pytree import tree_map
 
 import jagged
 from jagged import Error, InvalidArgument, JaggedTensor, NestedTensor, Ragged, Tensor, _core
+from jagged._call import Call
 from jagged._gradients import _DifferentiatedCall
 from jagged._torch_autograd import detaching
-from jagged._tracing import _Call, _Traces
-from jagged._tree import _Hole, _NestedFields, as_value, leaves_as_given
+from jagged._tracing import _Traces
+from jagged._tree import _Leaf, _NestedFields, as_value, leaves_as_given
 from jagged.torch._custom_op import refuse_second_derivative, refuse_torch_func
-from jagged.torch._exchange import copied, on_current_stream
-from jagged.torch._faults import is_bad_batch, is_checked_late, spoil
+from jagged.torch._exchange import copy_to_torch, on_current_stream
+from jagged.torch._faults import is_bad_batch, is_checked_late, poison_with_nan
 
 
 class Batch(NamedTuple):
@@ -60,13 +61,13 @@ def _as_sources(x: object) -> object:
     return (_as_sources(x.values), x.ragged) if isinstance(x.values, Batch) else x.values
 
 
-def _filled(skeleton: object, leaves: Iterator[Any]) -> Any:  # noqa: ANN401
+def _filled(treedef: object, leaves: Iterator[Any]) -> Any:  # noqa: ANN401
     def fill(x: object) -> Any:  # noqa: ANN401
         if isinstance(x, _NestedFields):
             return Batch(fill(x.inner), next(leaves))
-        return next(leaves) if isinstance(x, _Hole) else x
+        return next(leaves) if isinstance(x, _Leaf) else x
 
-    return tree_map(fill, skeleton, is_leaf=lambda x: isinstance(x, _NestedFields))
+    return tree_map(fill, treedef, is_leaf=lambda x: isinstance(x, _NestedFields))
 
 
 def _packed(result: object) -> object:
@@ -83,9 +84,9 @@ def _packed(result: object) -> object:
 class _Run:
     """One call's results and backward pass, by the leaves of its trees."""
 
-    def __init__(self, call: _Call, traces: _Traces, tracked: list[int]) -> None:
+    def __init__(self, call: Call, traces: _Traces, tracked: list[int]) -> None:
         try:
-            results, self.skeleton, self.backward_pass = traces.run(call)
+            results, self.treedef, self.backward_pass = traces.run(call)
         except InvalidArgument as error:
             if "requires grad" not in str(error):
                 raise
@@ -114,9 +115,10 @@ class _Node(torch.autograd.Function):
         ctx.pullback = run.backward_pass, run.arguments
         ctx.raggeds = [x.ragged() if isinstance(x, JaggedTensor) else None for x in run.results]
         results = [
-            copied(x, x) if isinstance(x, Tensor | JaggedTensor) else None for x in run.results
+            copy_to_torch(x, x) if isinstance(x, Tensor | JaggedTensor) else None
+            for x in run.results
         ]
-        spoil(results, run.faults)
+        poison_with_nan(results, run.faults)
         return tuple(results)
 
     @staticmethod
@@ -135,8 +137,8 @@ class _Node(torch.autograd.Function):
             ctx.pullback = None
         with on_current_stream(ctx.device):
             gradients = backward_pass.run(list(map(_cotangent, cotangents, ctx.raggeds)))
-            results = [copied(gradients[i], x) for i, x in arguments.items()]
-        spoil(results, ctx.faults)
+            results = [copy_to_torch(gradients[i], x) for i, x in arguments.items()]
+        poison_with_nan(results, ctx.faults)
         return None, None, *results
 
 
@@ -148,10 +150,10 @@ def _cotangent(x: torch.Tensor | None, ragged: Ragged | None) -> Tensor | Jagged
 
 # Only here: while the function runs, a captured tensor that requires grad must be refused.
 @detaching
-def _make_call(function: Callable[..., Any], given: object, wanted: list[bool]) -> _Call:
+def _make_call(function: Callable[..., Any], given: object, wanted: list[bool]) -> Call:
     args, kwargs = _map_arguments(_as_jagged, given)
     if not any(wanted):
-        return _Call(function, args, kwargs)
+        return Call(function, args, kwargs)
     call = _DifferentiatedCall(function, (args, kwargs), (), of_loss=False, has_aux=False)
     call.differentiation = wanted, False
     return call
@@ -174,7 +176,7 @@ def _wrap(function: Callable[..., Any]) -> Callable[..., Any]:
         with on_current_stream(device):
             run = _Run(_make_call(function, given, wanted), traces, tracked)
             tensors = _Node.apply(run, device, *(sources[i] for i in tracked))
-        return _filled(run.skeleton, map(_as_result, run.results, tensors))
+        return _filled(run.treedef, map(_as_result, run.results, tensors))
 
     return cast(Callable[..., Any], torch.compiler.disable(wrapped))
 

@@ -47,10 +47,10 @@ def _sizes(x: Tensor) -> tuple[int, ...]:
     return cast(tuple[int, ...], x.shape)
 
 
-def copied(x: object, places: object = None) -> torch.Tensor:
+def copy_to_torch(x: object, like: object = None) -> torch.Tensor:
     """A contiguous tensor that PyTorch owns.
 
-    A batch's sequences go where those of `places` lie in its values, and the holes are zeros.
+    A batch's sequences go where those of `like` lie in its values, and the holes are zeros.
     """
     assert isinstance(x, Tensor | JaggedTensor)
     dtype = torch.bool if x.dtype == DType.boolean else getattr(torch, x.dtype.name)
@@ -58,21 +58,21 @@ def copied(x: object, places: object = None) -> torch.Tensor:
         result = torch.empty(_sizes(x), dtype=dtype, device=x.device)
         jagged.copy_(result, x)
         return result
-    assert isinstance(places, JaggedTensor)
-    shape = len(places.values()), *_sizes(x.values())[1:]
+    assert isinstance(like, JaggedTensor)
+    shape = len(like.values()), *_sizes(x.values())[1:]
     # Asking a GPU whether there are holes would wait for it.
-    is_full = places.ragged().device == "cpu" and not places.has_holes()
+    is_full = like.ragged().device == "cpu" and not like.has_holes()
     result = (torch.empty if is_full else torch.zeros)(shape, dtype=dtype, device=x.device)
-    jagged.copy_(JaggedTensor(result, places.ragged()), x)
+    jagged.copy_(JaggedTensor(result, like.ragged()), x)
     return result
 
 
-def taken(x: object, places: object = None) -> torch.Tensor:
-    """As `copied`, for a result that nothing else refers to, so that its memory can be kept.
+def move_to_torch(x: object, like: object = None) -> torch.Tensor:
+    """As `copy_to_torch`, for a result that nothing else refers to, so that its memory can be kept.
 
     On a GPU it is still copied: only PyTorch's allocator follows its streams and its graphs.
     """
     assert isinstance(x, Tensor | JaggedTensor)
-    if x.device != "cpu" or (isinstance(places, JaggedTensor) and places.has_holes()):
-        return copied(x, places)
+    if x.device != "cpu" or (isinstance(like, JaggedTensor) and like.has_holes()):
+        return copy_to_torch(x, like)
     return from_dlpack(x.values() if isinstance(x, JaggedTensor) else x).contiguous()

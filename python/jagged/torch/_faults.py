@@ -13,7 +13,7 @@ from torch import Tensor
 
 import jagged
 from jagged import DType, JaggedTensor, Ragged
-from jagged.torch._exchange import copied
+from jagged.torch._exchange import copy_to_torch
 
 # jagged's limit. A GPU marks a Ragged as invalid by a last offset beyond it.
 _MOST_TOKENS = 1 << 56
@@ -32,13 +32,13 @@ def are_bad_ranges(key_ranges: JaggedTensor, k: JaggedTensor) -> Tensor:
     """In jagged's operations, which skip holes and already have the lengths on the device."""
     key_counts = jagged.sum(jagged.ones_like(k[:, :, :1, :1], DType.int64), 1, keepdim=True)
     begins, ends = key_ranges[..., :1], key_ranges[..., 1:]
-    return copied(jagged.any((begins < 0) | (begins > ends) | (ends > key_counts)))
+    return copy_to_torch(jagged.any((begins < 0) | (begins > ends) | (ends > key_counts)))
 
 
 def is_bad_batch(x: JaggedTensor | Ragged) -> Tensor:
     """Whether its Ragged was found invalid when it was built, or runs past its values."""
     tokens = x.values().shape[x.ragged_dim() - 1] if isinstance(x, JaggedTensor) else _MOST_TOKENS
-    return copied(x.offsets()[-1] > cast(int, tokens))
+    return copy_to_torch(x.offsets()[-1] > cast(int, tokens))
 
 
 def offset_faults(*batches: tuple[Tensor, Tensor]) -> list[Tensor]:
@@ -48,7 +48,7 @@ def offset_faults(*batches: tuple[Tensor, Tensor]) -> list[Tensor]:
     return [are_bad_offsets(x, tokens) for (_, tokens), x in distinct.items() if is_checked_late(x)]
 
 
-def spoil(results: Iterable[Tensor | None], faults: Sequence[Tensor]) -> None:
+def poison_with_nan(results: Iterable[Tensor | None], faults: Sequence[Tensor]) -> None:
     """Fills the results with NaN if any of the faults on their device is true."""
     is_bad = {
         device: functools.reduce(torch.logical_or, (x for x in faults if x.device == device))

@@ -8,8 +8,8 @@ from torch import Tensor
 import jagged
 from jagged import JaggedTensor, NestedTensor, Ragged, _core
 from jagged.torch._custom_op import autocast, check_rank, check_transforms, refuse_second_derivative
-from jagged.torch._exchange import on_current_stream, taken
-from jagged.torch._faults import offset_faults, spoil
+from jagged.torch._exchange import move_to_torch, on_current_stream
+from jagged.torch._faults import offset_faults, poison_with_nan
 
 
 def _batch(values: Tensor, offsets: Tensor) -> JaggedTensor:
@@ -23,12 +23,12 @@ def _maxsim_op(
     with on_current_stream(q.device):
         queries, documents = _batch(q, cu_seqlens_q), _batch(d, cu_seqlens_d)
         if cu_documents is None:
-            scores = taken(jagged.maxsim(queries, documents))
+            scores = move_to_torch(jagged.maxsim(queries, documents))
         else:
             groups = Ragged.from_offsets(cu_documents.cpu())
             by_query = jagged.maxsim(queries, NestedTensor(documents, groups))
-            scores = taken(by_query, JaggedTensor(q.new_empty(len(documents)), groups))
-        spoil([scores], offset_faults((q, cu_seqlens_q), (d, cu_seqlens_d)))
+            scores = move_to_torch(by_query, JaggedTensor(q.new_empty(len(documents)), groups))
+        poison_with_nan([scores], offset_faults((q, cu_seqlens_q), (d, cu_seqlens_d)))
         return scores
 
 
@@ -53,8 +53,10 @@ def _backward_op(
             documents, groups = own.innermost(), own.ragged()
         gradients = _core._maxsim_gradients(queries, documents, groups, cotangent, wanted)
         found = zip(gradients, (queries, documents), strict=True)
-        results = [taken(gradient, places) for gradient, places in found if gradient is not None]
-        spoil(results, offset_faults((q, cu_seqlens_q), (d, cu_seqlens_d)))
+        results = [
+            move_to_torch(gradient, like) for gradient, like in found if gradient is not None
+        ]
+        poison_with_nan(results, offset_faults((q, cu_seqlens_q), (d, cu_seqlens_d)))
         return results
 
 

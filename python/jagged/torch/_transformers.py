@@ -60,8 +60,8 @@ def _key_ranges(mask: Mask, documents: Tensor | None, queries: int) -> Tensor:
         begins, ends = documents.to(ranges.device).split(1, 3)
         if mask.chunk_size is not None:
             # A document's chunks count from its own first token.
-            places = mask.query_slots[:, None, None].expand_as(begins)
-            own = torch.cat([places - (places - begins) % mask.chunk_size, places + 1], 3)
+            positions = mask.query_slots[:, None, None].expand_as(begins)
+            own = torch.cat([positions - (positions - begins) % mask.chunk_size, positions + 1], 3)
             ranges = own.where(begins > 0, ranges)
         ranges = ranges.clamp(begins, ends)
     return mask.keys.ranks.gather(1, ranges.flatten(1)).view(ranges.shape)

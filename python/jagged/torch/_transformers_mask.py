@@ -115,9 +115,9 @@ def _parts_of(function: MaskFunction) -> Iterator[str]:
             yield from _parts_of(part)
 
 
-def _one_run(sees: Callable[[Tensor], Tensor], places: Tensor, key_count: int) -> Tensor:
+def _one_run(sees: Callable[[Tensor], Tensor], positions: Tensor, key_count: int) -> Tensor:
     """Bisects for both ends of each query's run, from the slot [B, Q] that is nearest to it."""
-    inside = places.clamp(0, key_count - 1)[..., None].expand(-1, -1, 2)
+    inside = positions.clamp(0, key_count - 1)[..., None].expand(-1, -1, 2)
     sees_any = sees(inside)
     outside = inside.new_tensor([-1, key_count])
     for _ in range(key_count.bit_length()):

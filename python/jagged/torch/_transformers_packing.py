@@ -146,13 +146,13 @@ def documents_by_positions(
     # Cross-attention is given the queries' positions, which say nothing of its keys.
     if not is_causal and (mask is None or not mask.is_of_encoder):
         return None
-    places, is_real = torch.arange(queries, device=position_ids.device), None
+    positions, is_real = torch.arange(queries, device=position_ids.device), None
     if mask is not None:
-        places = mask.query_slots.to(places.device)
+        positions = mask.query_slots.to(positions.device)
         if mask.has_padding_mask:
-            is_real = mask.keys.is_real.to(places.device)[:, places]
+            is_real = mask.keys.is_real.to(positions.device)[:, positions]
     is_first = _begins_anew(position_ids.expand(rows, -1), is_real)
-    begins = torch.where(is_first, places, 0).cummax(1).values
-    next_begins = F.pad(torch.where(is_first, places, slots)[:, 1:], (0, 1), value=slots)
+    begins = torch.where(is_first, positions, 0).cummax(1).values
+    next_begins = F.pad(torch.where(is_first, positions, slots)[:, 1:], (0, 1), value=slots)
     ends = next_begins.flip(1).cummin(1).values.flip(1)
     return torch.stack([begins, ends], 2)[:, :, None]

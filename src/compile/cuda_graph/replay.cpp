@@ -10,6 +10,7 @@
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/tensor/shape.h"
+#include "src/ops/array.h"
 #include "src/ops/operand.h"
 
 namespace jagged::tracing {
@@ -17,9 +18,7 @@ namespace {
 
 std::optional<Device> gpu_among(const Values& arguments) {
   for (const Value& x : arguments) {
-    const bool has_elements =
-        std::holds_alternative<Tensor>(x) || std::holds_alternative<JaggedTensor>(x);
-    if (has_elements && values_of(x).device().is_cuda()) return values_of(x).device();
+    if (has_elements(x) && values_of(x).device().is_cuda()) return values_of(x).device();
   }
   return std::nullopt;
 }

@@ -16,7 +16,7 @@ namespace jagged::tracing {
 namespace {
 
 // A page table grows with its sequences. Its room doubles, so that it seldom needs a new graph.
-constexpr int64_t kLeastTableEntries = 256;
+constexpr int64_t kMinTableEntries = 256;
 
 // Its copy would miss what the graph appends.
 void refuse_views_of_pools(const Graph& graph, const std::vector<PagedRole>& roles,
@@ -82,7 +82,7 @@ Footprints ReplayArguments::measure(const Graph& graph, const std::vector<PagedR
       const int64_t tokens = packed_capacity(*batch).value();
       int64_t room = capacity.tokens;
       if (roles[id] == PagedRole::table) {
-        room = std::max({kLeastTableEntries, static_cast<int64_t>(std::bit_ceil<uint64_t>(tokens)),
+        room = std::max({kMinTableEntries, static_cast<int64_t>(std::bit_ceil<uint64_t>(tokens)),
                          earlier != nullptr ? (*earlier)[id].sizes[0].value() : 0});
       }
       if (batch->size(0) > capacity.sequences || tokens > room) {

@@ -6,8 +6,8 @@
 
 namespace jagged::tracing {
 
-// When each variable comes and goes, as places among the nodes. A result lasts until the place
-// after the last.
+// When each variable comes and goes, as positions among the nodes. A result lasts until the
+// position after the last.
 struct Liveness {
   static constexpr int kBeforeStart = -1;
 

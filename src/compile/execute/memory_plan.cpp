@@ -13,11 +13,11 @@ constexpr size_t kSlotsTried = 32;
 
 // An example with hardly any tokens must still rank the tensors as a real batch would.
 double typical_bytes(const Variable& x) {
-  constexpr int64_t kLeastTypicalSize = 64;
+  constexpr int64_t kMinTypicalSize = 64;
   auto bytes = static_cast<double>(element_size(x.dtype));
   for (const SymInt& size : x.sizes) {
     bytes *=
-        static_cast<double>(std::max(estimate(size), size.is_symbolic() ? kLeastTypicalSize : 0));
+        static_cast<double>(std::max(estimate(size), size.is_symbolic() ? kMinTypicalSize : 0));
   }
   return bytes;
 }
@@ -42,7 +42,7 @@ Arena pack(std::vector<VariableId> tensors, const Graph& graph, const Liveness& 
   Arena arena{liveness.defined[tensors.front()], 0, {}};
   std::ranges::stable_sort(tensors, std::greater(),
                            [&](VariableId id) { return typical_bytes(graph.variables[id]); });
-  // For each slot, from the last place of each of its tensors to the first.
+  // For each slot, from the last position of each of its tensors to the first.
   std::vector<std::map<int, int>> taken;
   for (const VariableId id : tensors) {
     const int first = liveness.defined[id];

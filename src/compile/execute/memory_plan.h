@@ -9,7 +9,7 @@ namespace jagged::tracing {
 // One allocation, for the tensors whose sizes become known at one stage. Those of a slot are never
 // alive together, so each call makes the slot as large as the largest of them.
 struct Arena {
-  // The places of the first and the last node that need it.
+  // The positions of the first and the last node that need it.
   int first = 0;
   int last = 0;
   std::vector<std::vector<VariableId>> slots;

@@ -86,10 +86,10 @@ bool absorb_parameter(const Patterns& graph, Node& node, size_t k) {
   enum : uint8_t { kWeight = 1, kBias };
   const Node* norm = graph.uses().sole_producer(node.inputs[k]);
   const VariableId parameter = node.inputs[1 - k].variable;
-  const size_t place = node.op->elementwise == Elementwise::mul ? kWeight : kBias;
+  const size_t index = node.op->elementwise == Elementwise::mul ? kWeight : kBias;
   if (norm == nullptr || parameter == kNone || !graph.uses().is_pure(node) ||
-      (norm->op != &kLayerNorm && (norm->op != &kRmsNorm || place == kBias)) ||
-      !norm->inputs[place].is_absent() || !norm->inputs[kBias].is_absent()) {
+      (norm->op != &kLayerNorm && (norm->op != &kRmsNorm || index == kBias)) ||
+      !norm->inputs[index].is_absent() || !norm->inputs[kBias].is_absent()) {
     return false;
   }
   const Variable& x = graph[parameter];
@@ -100,7 +100,7 @@ bool absorb_parameter(const Patterns& graph, Node& node, size_t k) {
     return false;
   }
   std::vector<Input> inputs = norm->inputs;
-  inputs[place] = {parameter};
+  inputs[index] = {parameter};
   replace_call(node, *norm->op, std::move(inputs), norm->attributes);
   return true;
 }

@@ -1,8 +1,8 @@
 // x * cos(angles) + cat(-second half, first half) * sin(angles), where the angles are
 // positions * frequencies, twice.
 
-#include "kernels/interface/dtype_dispatch.h"
-#include "kernels/interface/rotary.h"
+#include "kernels/interface/attention/rotary.h"
+#include "kernels/interface/dtypes/dtype_dispatch.h"
 #include "src/compile/passes/passes.h"
 #include "src/compile/passes/patterns.h"
 #include "src/core/tensor/shape.h"

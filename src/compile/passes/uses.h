@@ -13,7 +13,7 @@ class Uses {
 
   // As an input, a destination or a result of the graph.
   int count(VariableId id) const { return counts_[id]; }
-  // The place of its node; kNone for an argument or a constant.
+  // The position of its node; kNone for an argument or a constant.
   int producer(VariableId id) const { return id == kNone ? kNone : producers_[id]; }
   // Whether the caller gets its memory, and so may write to it.
   bool escapes(VariableId id) const { return escapes_[owners_[id]]; }

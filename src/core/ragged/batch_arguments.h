@@ -2,7 +2,7 @@
 
 #include "jagged/context.h"
 #include "jagged/jagged_tensor.h"
-#include "kernels/interface/plan_cache.h"
+#include "kernels/interface/attention/plan_cache.h"
 #include "kernels/interface/strided.h"
 
 // Batches as kernels see them. On a GPU these are for use within a launch, and upload the lists of

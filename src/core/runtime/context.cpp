@@ -53,8 +53,8 @@ Context::Impl::Impl(const ContextOptions& options)
       stream(stream_for(options)),
       host_kernels(options.kernels),
       memory(stream ? stream->memory() : host_memory(options.allocator)),
-      workers(stream ? 1 : checked_threads("Context", options.threads),
-              stream ? nullptr : options.parallel_for) {
+      thread_pool(stream ? 1 : checked_threads("Context", options.threads),
+                  stream ? nullptr : options.parallel_for) {
   if (stream) {
     companions.try_emplace(Device::cpu().index(),
                            ContextOptions{options.threads, options.parallel_for});
@@ -85,7 +85,7 @@ Context::Impl& current_context(Device device) {
     own_context = new Context::Impl(ContextOptions{});
   }
   // Not in a signal's handler: the kernel that it interrupts has planned for the old number.
-  if (!Uninterruptible::is_active()) own_context->workers.use_common_pool(get_num_threads());
+  if (!Uninterruptible::is_active()) own_context->thread_pool.use_common_pool(get_num_threads());
   if (!device.is_cuda()) return *own_context;
   return own_context->companions.try_emplace(device.index(), ContextOptions{.device = device})
       .first->second;

@@ -10,7 +10,7 @@
 #include "kernels/interface/kernel.h"
 #include "src/core/runtime/memory.h"
 #include "src/core/runtime/stream.h"
-#include "src/core/runtime/workers.h"
+#include "src/core/runtime/thread_pool.h"
 
 namespace jagged {
 
@@ -22,8 +22,10 @@ struct Context::Impl final : kernels::Resources {
   Impl& operator=(const Impl&) = delete;
   ~Impl();
 
-  int threads() const override { return workers.threads(); }
-  void parallel_for(int64_t count, const Task& task) override { workers.parallel_for(count, task); }
+  int threads() const override { return thread_pool.threads(); }
+  void parallel_for(int64_t count, const Task& task) override {
+    thread_pool.parallel_for(count, task);
+  }
   const kernels::Gpu& gpu() const override { return stream->gpu(); }
   std::pmr::memory_resource* scratch() override {
     return stream ? &stream->scratch() : memory.get();
@@ -57,7 +59,7 @@ struct Context::Impl final : kernels::Resources {
   const std::unique_ptr<Stream> stream;
   const Kernels host_kernels;
   const std::shared_ptr<Memory> memory;
-  Workers workers;
+  ThreadPool thread_pool;
   // For other devices, by index: a GPU context's for the CPU, and a thread's own for its GPUs.
   std::map<int, Impl> companions;
   std::atomic<int64_t> kernel_launches = 0;

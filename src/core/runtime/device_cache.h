@@ -9,7 +9,7 @@
 
 #include "jagged/context.h"
 #include "jagged/tensor.h"
-#include "kernels/interface/plan_cache.h"
+#include "kernels/interface/attention/plan_cache.h"
 
 namespace jagged {
 

@@ -10,8 +10,8 @@ namespace jagged {
 namespace {
 
 // Multiplying out can double both at every step.
-constexpr size_t kMostTerms = 1024;
-constexpr size_t kMostFactors = 64;
+constexpr size_t kMaxTerms = 1024;
+constexpr size_t kMaxFactors = 64;
 
 int64_t coefficient(int64_t a, Expression::Kind kind, int64_t b) {
   const std::optional<int64_t> result = compute(a, kind, b);
@@ -99,12 +99,12 @@ ExpressionId Symbols::sum(Terms terms) {
     }
   }
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
-  const auto is_long = [](const Term& term) { return term.factors.size() > kMostFactors; };
-  if (merged.size() > kMostTerms || std::ranges::any_of(merged, is_long)) {
+  const auto is_long = [](const Term& term) { return term.factors.size() > kMaxFactors; };
+  if (merged.size() > kMaxTerms || std::ranges::any_of(merged, is_long)) {
     fail("SymInt",
          "a symbolic size is past the limit of {} terms of {} factors; pin part of it "
          "with value()",
-         kMostTerms, kMostFactors);
+         kMaxTerms, kMaxFactors);
   }
   if (merged.size() == 1 && merged[0].coefficient == 1 && merged[0].factors.size() == 1) {
     return merged[0].factors[0];

@@ -32,7 +32,7 @@ void check_sizes(std::string_view operation, const Shape& sizes) {
   }
 }
 
-bool stretches_to(const SymInt& from, const SymInt& to) {
+bool broadcasts_to(const SymInt& from, const SymInt& to) {
   return known_equal(from, 1) || equal_in_example(from, to) || is_one(from) || !(from != to);
 }
 

@@ -30,7 +30,7 @@ bool depends_on_data(const SymInt& size);
 int64_t estimate(const SymInt& size);
 
 // Broadcasting, with no guard that would make a size of 1 special where it need not be.
-bool stretches_to(const SymInt& from, const SymInt& to);
+bool broadcasts_to(const SymInt& from, const SymInt& to);
 std::optional<SymInt> broadcast_size(const SymInt& a, const SymInt& b);
 
 SymInt product(std::span<const SymInt> sizes);

@@ -228,6 +228,10 @@ std::optional<Tensor> detail::relocated(const Tensor& x) {
   return state != nullptr && state->relocator ? state->relocator(x) : std::nullopt;
 }
 
+bool detail::is_traced_view_of(const Tensor& x, const Tensor& base) {
+  return active_tracer != nullptr && active_tracer->share_owner(x, base);
+}
+
 detail::WatchedTensors detail::watch_for_writes(std::vector<Tensor> tensors) {
   const auto watch = std::make_shared<Watch>();
   for (const Tensor& x : tensors) watch->add(x);

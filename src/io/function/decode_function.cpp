@@ -18,7 +18,7 @@ namespace {
 using nlohmann::json;
 using tracing::Listing;
 
-constexpr int kMostNestedLoops = 16;
+constexpr int kMaxNestedLoops = 16;
 
 // A Choice does not own its name.
 std::string_view kept_for_good(const std::string& name) {
@@ -38,7 +38,7 @@ class FunctionDecoder {
         lacks_moves_(lacks_moves) {}
 
   Listing decode(const json& encoded) {
-    if (++depth_ > kMostNestedLoops) reject("its loops are nested too deeply");
+    if (++depth_ > kMaxNestedLoops) reject("its loops are nested too deeply");
     Listing listing{.slots = encoded.at("slots")};
     size_t defined = encoded.at("arguments").size() + encoded.at("constants").size();
     for (const json& step : encoded.at("steps")) defined += step.at("results").size();

@@ -14,7 +14,7 @@
 namespace jagged::onnx {
 namespace {
 
-constexpr int64_t kMostSmallElements = 64;
+constexpr int64_t kMaxSmallElements = 64;
 
 }  // namespace
 
@@ -44,11 +44,10 @@ Datum Datum::of_sizes(Shape entries, const Shape& sizes, DType dtype) {
 }
 
 bool Datum::is_small(const Shape& sizes) {
-  return std::ranges::all_of(sizes,
-                             [](const SymInt& size) {
-                               return !size.is_symbolic() && size <= kMostSmallElements;
-                             }) &&
-         sizes.size() <= kernels::kMaxRank && product(sizes) <= kMostSmallElements;
+  return std::ranges::all_of(
+             sizes,
+             [](const SymInt& size) { return !size.is_symbolic() && size <= kMaxSmallElements; }) &&
+         sizes.size() <= kernels::kMaxRank && product(sizes) <= kMaxSmallElements;
 }
 
 std::optional<Shape> Datum::entries() const {

@@ -135,9 +135,9 @@ class Flattener {
   // Functions that call each other twice would double at each level.
   void count(size_t entries) {
     entries_ += static_cast<int64_t>(entries);
-    if (++nodes_ <= kMostNodes && entries_ <= kMostEntries) return;
+    if (++nodes_ <= kMaxNodes && entries_ <= kMaxEntries) return;
     access_.fail("with its functions inlined, it is past the limit of {} nodes or {} fields",
-                 kMostNodes, kMostEntries);
+                 kMaxNodes, kMaxEntries);
   }
 
   void add_node(const NodeProto& node, Scope& scope, Block& block) {
@@ -187,8 +187,8 @@ class Flattener {
   }
 
   Scope inner_scope(const Scope& scope, const Step& step) const {
-    if (scope.depth == kMostNesting) {
-      access_.fail("its functions and subgraphs are past the limit of {} levels", kMostNesting);
+    if (scope.depth == kMaxNesting) {
+      access_.fail("its functions and subgraphs are past the limit of {} levels", kMaxNesting);
     }
     return {.prefix = step.name + "/", .opset = scope.opset, .depth = scope.depth + 1};
   }

@@ -4,6 +4,8 @@
 #include <memory>
 
 #include "jagged/onnx.h"
+#include "src/core/runtime/fail.h"
+#include "src/core/symbols/tracer.h"
 #include "src/io/onnx/datum.h"
 #include "src/io/onnx/signature.h"
 #include "src/transforms/record.h"
@@ -35,5 +37,21 @@ class ImportedModel : public std::enable_shared_from_this<ImportedModel> {
   Signature signature_;
   std::map<ValueId, Datum> constants_;
 };
+
+// The model's faults are the file's.
+template <class Use>
+auto with_model(const io::FileAccess& access, const OnnxOptions& options, const Use& use) {
+  const TracerScope untraced(nullptr);
+  return naming_resource_errors(access.operation, [&] {
+    const auto model = std::make_shared<ImportedModel>(access, options);
+    try {
+      return use(*model);
+    } catch (const InvalidArgument& error) {
+      access.throw_error(error.what());
+    } catch (const TraceError& error) {
+      access.throw_error(error.what());
+    }
+  });
+}
 
 }  // namespace jagged::onnx

@@ -17,8 +17,8 @@ namespace {
 
 using Inputs = std::vector<std::optional<Datum>>;
 
-// Its elements' places in `all`, to which it adds them.
-Tensor places_of(const Datum& x, Shape& all) {
+// Its elements' indices in `all`, to which it adds them.
+Tensor indices_of(const Datum& x, Shape& all) {
   const auto first = std::ssize(all);
   std::ranges::copy(x.entries().value(), std::back_inserter(all));
   const TracerScope untraced(nullptr);
@@ -48,8 +48,8 @@ class Evaluation {
  private:
   std::optional<Data> folded(const Inputs& inputs) const try {
     // More operands could broadcast to any size.
-    constexpr size_t kMostOperands = 3;
-    if (inputs.size() > kMostOperands && op_.moves == Operator::Moves::none) return std::nullopt;
+    constexpr size_t kMaxOperands = 3;
+    if (inputs.size() > kMaxOperands && op_.moves == Operator::Moves::none) return std::nullopt;
     const TracerScope untraced(nullptr);
     Data results;
     for (const Datum& x : op_.run({step_, inputs, target_, true}))
@@ -59,17 +59,17 @@ class Evaluation {
     return std::nullopt;
   }
 
-  // The operator itself moves the sizes' places.
+  // The operator itself moves the sizes' indices.
   std::optional<Data> moved_sizes() const {
-    Inputs places = inputs_;
+    Inputs indices = inputs_;
     Shape all;
-    for (size_t i = 0; i < places.size(); ++i) {
-      if (!places[i]) continue;
+    for (size_t i = 0; i < indices.size(); ++i) {
+      if (!indices[i]) continue;
       const bool is_moved = i == 0 || op_.moves == Operator::Moves::all;
-      if (is_moved ? !places[i]->entries() : places[i]->holds_sizes()) return std::nullopt;
-      if (is_moved) places[i] = Datum::constant(places_of(*places[i], all));
+      if (is_moved ? !indices[i]->entries() : indices[i]->holds_sizes()) return std::nullopt;
+      if (is_moved) indices[i] = Datum::constant(indices_of(*indices[i], all));
     }
-    std::optional<Data> results = folded(places);
+    std::optional<Data> results = folded(indices);
     if (!results) return std::nullopt;
     for (Datum& x : *results) {
       std::optional<Shape> entries = x.entries();
@@ -84,18 +84,18 @@ class Evaluation {
     const auto is_integer = [](const auto& x) { return x && !is_floating_point(x->dtype()); };
     if (op_.on_sizes == nullptr || !std::ranges::all_of(inputs_, is_integer)) return std::nullopt;
     Shape all;
-    std::vector<Tensor> places;
-    for (const auto& x : inputs_) places.push_back(places_of(x.value(), all));
+    std::vector<Tensor> indices;
+    for (const auto& x : inputs_) indices.push_back(indices_of(x.value(), all));
     Shape sizes;
     std::vector<Shape> operands;
     {
       const TracerScope untraced(nullptr);
-      for (const Tensor& x : places) {
+      for (const Tensor& x : indices) {
         sizes = (shape_only(sizes, DType::int64, Device::cpu()) + x).sizes();
         if (!Datum::is_small(sizes)) return std::nullopt;
       }
       operands.resize(product(sizes).value());
-      for (const Tensor& x : places) {
+      for (const Tensor& x : indices) {
         const std::vector<int64_t> own = expand(x, sizes).to_vector<int64_t>();
         for (size_t i = 0; i < own.size(); ++i) operands[i].push_back(all[own[i]]);
       }

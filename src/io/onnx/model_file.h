@@ -15,7 +15,6 @@ class ModelFile {
  public:
   explicit ModelFile(io::FileAccess access);
 
-  const io::FileAccess& access() const { return access_; }
   std::string_view bytes() const { return {image_.get(), size_}; }
 
   // Read-only, on the CPU; float64 becomes float32. It frees the tensor's bytes, so that a model is

@@ -80,7 +80,7 @@ class ProtoParser {
 
  private:
   bool next(Fields& field) {
-    if (++entries_ > kMostEntries) access_.fail("it is past the limit of {} fields", kMostEntries);
+    if (++entries_ > kMaxEntries) access_.fail("it is past the limit of {} fields", kMaxEntries);
     return field.next();
   }
 
@@ -99,8 +99,8 @@ class ProtoParser {
   }
 
   GraphProto graph(std::string_view message) {
-    if (++depth_ > kMostNesting)
-      access_.fail("its subgraphs are past the limit of {} levels", kMostNesting);
+    if (++depth_ > kMaxNesting)
+      access_.fail("its subgraphs are past the limit of {} levels", kMaxNesting);
     GraphProto graph;
     for (Fields field(message); next(field);) {
       switch (field.number()) {
@@ -139,7 +139,7 @@ class ProtoParser {
   }
 
   NodeProto node(std::string_view message) {
-    if (++nodes_ > kMostNodes) access_.fail("it is past the limit of {} nodes", kMostNodes);
+    if (++nodes_ > kMaxNodes) access_.fail("it is past the limit of {} nodes", kMaxNodes);
     NodeProto node;
     for (Fields field(message); next(field);) {
       switch (field.number()) {

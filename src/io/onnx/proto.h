@@ -15,10 +15,10 @@
 namespace jagged::onnx {
 
 // Of nodes, after functions are inlined, and of all other things that a file lists.
-inline constexpr int64_t kMostNodes = 1'000'000;
-inline constexpr int64_t kMostEntries = 10'000'000;
+inline constexpr int64_t kMaxNodes = 1'000'000;
+inline constexpr int64_t kMaxEntries = 10'000'000;
 // Of subgraphs and functions within each other.
-inline constexpr int kMostNesting = 32;
+inline constexpr int kMaxNesting = 32;
 
 // TensorProto.DataType.
 enum ElementType : uint8_t {

@@ -7,15 +7,15 @@
 #include "jagged/copy.h"
 #include "jagged/factories.h"
 #include "jagged/views.h"
-#include "kernels/interface/int8_linear.h"
+#include "kernels/interface/linear/int8_linear.h"
 #include "src/core/tensor/tensor_impl.h"
 
 namespace jagged::onnx {
 namespace {
 
 // Smaller matrices would be mostly padding in int8, and smaller tables would save little.
-constexpr int64_t kLeastInt8Side = 32;
-constexpr int64_t kLeastInt8TableRows = 1024;
+constexpr int64_t kMinInt8Side = 32;
+constexpr int64_t kMinInt8TableRows = 1024;
 
 // x * weight + bias, as one or two steps have it.
 struct Product {
@@ -97,7 +97,8 @@ class WeightLoader {
   bool must_stay_exact(const Step& lookup) const {
     std::set<ValueId> reached(lookup.outputs.begin(), lookup.outputs.end());
     for (const Step& step : model_.body.steps) {
-      const bool reads = std::ranges::any_of(step.inputs, [&](ValueId x) { return reached.contains(x); });
+      const bool reads =
+          std::ranges::any_of(step.inputs, [&](ValueId x) { return reached.contains(x); });
       if (!reads || step.op == "MatMul" || step.op == "Gemm" || step.op == "Shape") continue;
       if (step.op == "Sin" || step.op == "Cos" || step.op == "Softmax") return true;
       reached.insert(step.outputs.begin(), step.outputs.end());
@@ -110,8 +111,9 @@ class WeightLoader {
     if ((!is_gemm && step.op != "MatMul") || step.inputs.size() < 2 || step.outputs.size() != 1) {
       return std::nullopt;
     }
-    const Step* turn = transpose_for(step.inputs[1]);
-    Product product{turn != nullptr ? turn->inputs[0] : step.inputs[1], turn != nullptr};
+    const Step* transposing = transpose_for(step.inputs[1]);
+    Product product{transposing != nullptr ? transposing->inputs[0] : step.inputs[1],
+                    transposing != nullptr};
     if (stored_floats(product.weight, 2) == nullptr) return std::nullopt;
     for (const auto& [key, x] : step.attributes) {
       if (key == "transB") {
@@ -141,7 +143,7 @@ class WeightLoader {
     for (Step& step : steps) {
       std::optional<Product> product = as_product(step);
       if (!product) continue;
-      if (Step* turn = transpose_for(step.inputs[1])) turn->outputs.clear();
+      if (Step* transposing = transpose_for(step.inputs[1])) transposing->outputs.clear();
       ValueId result = step.outputs[0];
       if (Step* sum =
               uses_[result] == 1 && product->bias == kAbsentValue ? sums[result] : nullptr) {
@@ -171,8 +173,8 @@ class WeightLoader {
       const ValueId id = step.inputs[0];
       const TensorProto* table = stored_floats(id, 2);
       const auto axis = step.attributes.find("axis");
-      if (table == nullptr || table->dims[0] < kLeastInt8TableRows ||
-          table->dims[1] < kLeastInt8Side || !are_ids_from_outside(step.inputs[1]) || must_stay_exact(step) ||
+      if (table == nullptr || table->dims[0] < kMinInt8TableRows || table->dims[1] < kMinInt8Side ||
+          !are_ids_from_outside(step.inputs[1]) || must_stay_exact(step) ||
           (axis != step.attributes.end() && axis->second->integer != 0)) {
         continue;
       }
@@ -208,8 +210,8 @@ class WeightLoader {
     const Tensor first = read(products[0].weight);
     const DType dtype = target_.dtype.value_or(first.dtype());
     const Tensor all = weights.size() == 1 ? weights[0] : cat(weights, 1);
-    const bool is_int8 = target_.weights == WeightFormat::int8 && all.size(0) >= kLeastInt8Side &&
-                         all.size(1) >= kLeastInt8Side && all.size(0) <= kernels::kMostInt8Inputs;
+    const bool is_int8 = target_.weights == WeightFormat::int8 && all.size(0) >= kMinInt8Side &&
+                         all.size(1) >= kMinInt8Side && all.size(0) <= kernels::kMaxInt8Inputs;
     const Tensor rows =
         named_like(transpose(to(is_int8 ? all : to(all, dtype), target_.device), 0, 1), first);
     const bool has_bias =

@@ -33,7 +33,7 @@ SampleOptions sampling_of(const SchedulerOptions& options) {
 }  // namespace
 
 int64_t default_cache_tokens(const Decoder& decoder, const std::vector<Request>& requests) {
-  const llama::Config& config = decoder.impl().model.config;
+  const llama::Config& config = impl_of(decoder).model.config;
   int64_t all = 0;
   int64_t largest = 0;
   for (const Request& request : requests) {
@@ -98,7 +98,7 @@ class Scheduler::Impl {
 
 Scheduler::Impl::Impl(Decoder decoder, const SchedulerOptions& options)
     : decoder_(std::move(decoder)),
-      model_(decoder_.impl().model),
+      model_(impl_of(decoder_).model),
       options_(options),
       penalize_(model_.config.generation.repetition_penalty),
       cache_(model_.make_cache(options.cache_tokens)),

@@ -11,7 +11,7 @@
 namespace jagged::models {
 
 Adapters initial_adapters(const Decoder& decoder, int64_t rank, uint32_t seed) {
-  llama::Model model = decoder.impl().model;
+  llama::Model model = impl_of(decoder).model;
   if (rank < 1 || rank > INT32_MAX) {
     throw InvalidArgument("initial_adapters: the rank must be from 1 to 2^31 - 1, but is " +
                           std::to_string(rank));

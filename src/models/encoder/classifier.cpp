@@ -13,6 +13,7 @@
 #include "src/models/encoder/pooling.h"
 #include "src/models/encoder/recipe.h"
 #include "src/models/encoder/transformer.h"
+#include "src/models/encoder/vector_modules.h"
 #include "src/models/files/model_files.h"
 
 namespace jagged::models {

@@ -9,6 +9,7 @@
 #include "src/models/encoder/pooling.h"
 #include "src/models/encoder/recipe.h"
 #include "src/models/encoder/transformer.h"
+#include "src/models/encoder/vector_modules.h"
 #include "src/models/files/model_files.h"
 #include "src/models/tokenizer/pipeline.h"
 
@@ -28,10 +29,10 @@ void expect_embedding_model(const bert::Recipe& recipe) {
 
 // As sentence-transformers counts them: with the special tokens in front, but not a last one.
 int64_t prompt_tokens(const Tokenizer& tokenizer) {
-  if (tokenizer.impl().prompt.empty()) return 0;
+  if (impl_of(tokenizer).prompt.empty()) return 0;
   const TokenIds ids = tokenizer.encode("").ids;
   return std::ssize(ids) -
-         (!ids.empty() && tokenizer.impl().pipeline->is_special(ids.back()) ? 1 : 0);
+         (!ids.empty() && impl_of(tokenizer).pipeline->is_special(ids.back()) ? 1 : 0);
 }
 
 }  // namespace

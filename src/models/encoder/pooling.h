@@ -3,12 +3,11 @@
 #include <jagged/jagged.h>
 
 #include <cstdint>
-#include <functional>
 #include <vector>
 
-#include "src/models/encoder/recipe.h"
+#include "src/models/files/settings.h"
 
-// sentence-transformers' modules, which make one vector of a text's hidden states.
+// sentence-transformers' Pooling module, which makes one vector of a text's hidden states.
 namespace jagged::models::bert {
 
 enum class PoolingMode : uint8_t {
@@ -30,13 +29,5 @@ struct Pooling {
   // To f32[B, size], without each text's first `skipped` tokens.
   Tensor operator()(const JaggedTensor& hidden, int64_t skipped) const;
 };
-
-using VectorStep = std::function<Tensor(const Tensor&)>;
-
-// A class of torch.nn, by its full name.
-VectorStep read_torch_activation(const Settings& name);
-
-// A Dense or a Normalize module for vectors of `size`, on the current device.
-VectorStep load_vector_module(const Module& module, int64_t size);
 
 }  // namespace jagged::models::bert

@@ -45,7 +45,7 @@ Transformer load_own(const fs::path& folder, Task task, const EncoderOptions& op
 
 Transformer Transformer::load(const Recipe& recipe, const Tokenizer& tokenizer, Task task,
                               const EncoderOptions& options) {
-  const tokenizer::Pipeline& pipeline = *tokenizer.impl().pipeline;
+  const tokenizer::Pipeline& pipeline = *impl_of(tokenizer).pipeline;
   const int32_t last = pipeline.largest_id();
   const auto expect_rows = [&](int64_t rows) {
     if (last < rows) return;
@@ -81,7 +81,8 @@ void Transformer::check_lengths(const JaggedTensor& ids, int64_t least) const {
 }
 
 void expect_one_token_type(const Tokenizer& tokenizer, const fs::path& folder) {
-  for (const tokenizer::Template::Part& part : tokenizer.impl().pipeline->templates.single.parts) {
+  for (const tokenizer::Template::Part& part :
+       impl_of(tokenizer).pipeline->templates.single.parts) {
     if (part.type == 0) continue;
     throw FileError(
         fmt::format("{}: tokenizer.json gives a single text the type_id {}, but jagged "

@@ -105,9 +105,9 @@ double Settings::number(double fallback) const {
 }
 
 int32_t Settings::integer(int32_t least) const {
-  constexpr int32_t kMost = std::numeric_limits<int32_t>::max();
-  if (!is_set() || !value_->is_number_integer() || number(0) < least || number(0) > kMost) {
-    refuse(fmt::format("but must be an integer from {} to {}", least, kMost));
+  constexpr int32_t kLimit = std::numeric_limits<int32_t>::max();
+  if (!is_set() || !value_->is_number_integer() || number(0) < least || number(0) > kLimit) {
+    refuse(fmt::format("but must be an integer from {} to {}", least, kLimit));
   }
   return value_->get<int32_t>();
 }

@@ -21,7 +21,7 @@ Types attention_type(const Call& call) {
   check_heads(call.name, "query", query);
   check_heads(call.name, "key", key);
   check_heads(call.name, "value", value);
-  if (!stretches_to(key.size(0), query.size(0))) {
+  if (!broadcasts_to(key.size(0), query.size(0))) {
     fail(call.name,
          "query {} and key {} must have the same number of sequences, or the key one for all",
          query, key);

@@ -170,8 +170,8 @@ Values attend(const Op& op, std::initializer_list<Value> operands, const Attenti
     out = swap_layout(*options.out, query);
   }
   with_lse |= must_keep_lse(op);
-  constexpr size_t kMostOperands = 5;
-  std::array<Value, kMostOperands + kOptionInputs> inputs;
+  constexpr size_t kMaxOperands = 5;
+  std::array<Value, kMaxOperands + kOptionInputs> inputs;
   Value* first_option = std::ranges::copy(operands, inputs.data()).out;
   list_option_inputs(name, options, std::span<Value, kOptionInputs>(first_option, kOptionInputs));
   const auto attributes = attention_attributes(options, with_lse);

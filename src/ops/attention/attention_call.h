@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "jagged/attention.h"
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 #include "src/ir/op.h"
 #include "src/ops/attention/options.h"
 

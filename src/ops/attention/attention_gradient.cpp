@@ -1,4 +1,4 @@
-#include "kernels/interface/attention_backward.h"
+#include "kernels/interface/attention/backward.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/ops/attention/attention_call.h"

@@ -22,8 +22,6 @@ inline void check_heads(std::string_view operation, std::string_view what, const
     fail(operation, "{} must be f32, f16 or bf16, not {}", what, x);
 }
 
-inline SymInt head_count(const JaggedTensor& x) { return x.size(x.ragged_dim() == 1 ? 2 : 1); }
-
 // No sequence of x is longer, by what the host knows.
 inline int64_t longest_possible(const JaggedTensor& x) {
   return std::min(length_bound(x.ragged()), packed_capacity(x).value());

@@ -1,5 +1,5 @@
 #include "jagged/attention.h"
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/context_impl.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "jagged/copy.h"
-#include "kernels/interface/dtype_dispatch.h"
+#include "kernels/interface/dtypes/dtype_dispatch.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/symbols/tracer.h"
 #include "src/core/tensor/shape.h"
@@ -83,7 +83,7 @@ void check_pair_bias(std::string_view operation, const JaggedTensor& rows, const
                      const JaggedTensor& query) {
   check_computable(operation, rows, DType::float32);
   if (!is_floating_point(rows.dtype()) || rows.dim() != 3 || rows.ragged_dim() != 1 ||
-      !stretches_to(rows.size(2), head_count(query))) {
+      !broadcasts_to(rows.size(2), head_count(query))) {
     fail(operation, "bias must be floats [B, j_q, j_k, {} or 1], but its rows are {}",
          head_count(query), rows);
   }

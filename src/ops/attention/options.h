@@ -4,7 +4,7 @@
 #include <span>
 
 #include "jagged/attention.h"
-#include "kernels/interface/attention_variant.h"
+#include "kernels/interface/attention/variant.h"
 #include "src/ir/op.h"
 
 // The way of AttentionOptions into a call, and from there to the kernels.

@@ -19,7 +19,7 @@ Types paged_attention_type(const Call& call) {
   check_heads(call.name, "query", call.jagged(0));
   const JaggedTensor& query = call.jagged(0);
   const SymInt own = pool.lengths().batch_size();
-  pool.check("query", query, stretches_to(own, query.size(0)) ? own : query.size(0));
+  pool.check("query", query, broadcasts_to(own, query.size(0)) ? own : query.size(0));
   const auto heads_of = [&](size_t input) -> HeadsOf {
     return {call.inputs[input], call.tensor(input).size(2), call.tensor(input).size(3)};
   };

@@ -149,9 +149,13 @@ PagedKV PagedKVCache::Impl::prepare(const std::vector<Growth>& plan) const {
   std::vector<LedgerStep::Entry> added;
   auto next_free = free.rbegin();
   for (const auto& [id, sequence, length, copies] : plan) {
-    std::vector<int32_t>& pages = sequence->pages;
+    const std::vector<int32_t>& pages = sequence->pages;
     const int64_t count = pages_for(length);
-    pages.reserve(std::bit_ceil(static_cast<size_t>(count)));
+    {
+      // So that commit cannot throw. Another thread's append may be reading the pages.
+      const std::lock_guard lock(ledger->mutex);
+      sequence->pages.reserve(std::bit_ceil(static_cast<size_t>(count)));
+    }
     entries.insert(entries.end(), pages.begin(), pages.end());
     if (copies) {
       entries.back() = *next_free++;

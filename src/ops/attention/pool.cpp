@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "jagged/views.h"
-#include "kernels/interface/dtype_dispatch.h"
+#include "kernels/interface/dtypes/dtype_dispatch.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/faults.h"
 #include "src/core/ragged/ragged_impl.h"
@@ -18,7 +18,7 @@ namespace jagged {
 namespace {
 
 // A GPU's kernels keep a page's number in 32 bits.
-constexpr int64_t kMostGpuPages = INT32_MAX;
+constexpr int64_t kMaxGpuPages = INT32_MAX;
 
 void check_pool(std::string_view operation, std::string_view what, const Tensor& pool) {
   if (pool.dim() != 4) {
@@ -55,7 +55,7 @@ void Pool::check(std::string_view what, const JaggedTensor& batch, const SymInt&
   if (!std::has_single_bit(static_cast<uint64_t>(page_size)) || page_size > kLargestPage) {
     fail(name_, "the page size of {} is {}, not a power of two up to 2^30", keys(), page_size);
   }
-  if (active_tracer == nullptr && keys().device().is_cuda() && keys().size(0) > kMostGpuPages) {
+  if (active_tracer == nullptr && keys().device().is_cuda() && keys().size(0) > kMaxGpuPages) {
     fail(name_, "the pool {} is past the limit of 2^31 - 1 pages on a GPU", keys());
   }
 

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "jagged/paged.h"
-#include "kernels/interface/paged.h"
+#include "kernels/interface/attention/paged.h"
 #include "src/ir/op.h"
 
 namespace jagged {

@@ -1,8 +1,5 @@
 // Adding a token to each sequence is cat with a batch of one-token sequences.
 
-#include <algorithm>
-#include <numeric>
-
 #include "jagged/batching.h"
 #include "jagged/factories.h"
 #include "jagged/views.h"
@@ -10,6 +7,7 @@
 #include "src/core/tensor/shape.h"
 #include "src/ops/fill_value.h"
 #include "src/ops/views/expand.h"
+#include "src/ops/views/move_dim.h"
 
 namespace jagged {
 namespace {
@@ -24,17 +22,7 @@ JaggedTensor one_token_each(std::string_view operation, const JaggedTensor& x,
     fail(operation, "{} does not broadcast to {}, one token for each sequence of {}", token, sizes,
          x);
   }
-  JaggedTensor tokens = from_dense(unsqueeze(expand(token, sizes), 1));
-  if (ragged_dim == 1) return tokens;
-  std::vector<int64_t> order(x.dim());
-  std::iota(order.begin(), order.end(), 0);
-  std::rotate(order.begin() + 1, order.begin() + 2, order.begin() + ragged_dim + 1);
-  return permute(tokens, order);
-}
-
-Tensor as_token(std::string_view operation, const JaggedTensor& x, const Scalar& token) {
-  [[maybe_unused]] const FillValue fits(operation, "token", token, x.dtype());
-  return full({}, token, x.dtype(), x.device());
+  return with_dim_moved(from_dense(unsqueeze(expand(token, sizes), 1)), 1, ragged_dim);
 }
 
 }  // namespace
@@ -44,7 +32,7 @@ JaggedTensor prepend_token(const JaggedTensor& x, const Tensor& token) {
 }
 
 JaggedTensor prepend_token(const JaggedTensor& x, const Scalar& token) {
-  return prepend_token(x, as_token("prepend_token", x, token));
+  return prepend_token(x, checked_scalar("prepend_token", "token", token, x.values()));
 }
 
 JaggedTensor append_token(const JaggedTensor& x, const Tensor& token) {
@@ -52,7 +40,7 @@ JaggedTensor append_token(const JaggedTensor& x, const Tensor& token) {
 }
 
 JaggedTensor append_token(const JaggedTensor& x, const Scalar& token) {
-  return append_token(x, as_token("append_token", x, token));
+  return append_token(x, checked_scalar("append_token", "token", token, x.values()));
 }
 
 }  // namespace jagged

@@ -28,13 +28,13 @@ void check_per_sequence(std::string_view operation, std::string_view what, const
   }
 }
 
-Ragged place_from_batches(const Call& call, Device device,
-                          const std::function<OffsetsRule()>& describe) {
+Ragged build_ragged_from_batches(const Call& call, Device device,
+                                 const std::function<OffsetsRule()>& describe) {
   Ragged placed;
   const auto place = [&] {
     OffsetsRule rule = describe();
     rule.device = device;
-    placed = place_sequences(call, rule);
+    placed = build_ragged(call, rule);
   };
   run_on(current_context(device), call, std::cref(place));
   return placed;
@@ -47,7 +47,7 @@ kernels::BatchLists lists_of(const Ragged& ragged, Device device) {
 
 Ragged part_of_each(const Call& call, const Ragged& whole, const kernels::IntegerList& counts,
                     Device device, Part part) {
-  return place_from_batches(call, device, [&]() -> OffsetsRule {
+  return build_ragged_from_batches(call, device, [&]() -> OffsetsRule {
     return {.formula = kernels::PartOfEach{lists_of(whole, device), counts, part == Part::head},
             .count = whole.batch_size().value(),
             .length_bound = length_bound(whole),

@@ -19,9 +19,9 @@ void check_list_device(std::string_view operation, std::string_view what, const 
 void check_per_sequence(std::string_view operation, std::string_view what, const Tensor& list,
                         const SymInt& batch_size);
 
-// place_sequences on `device`. `describe` runs as part of the operation, so it may use lists_of.
-Ragged place_from_batches(const Call& call, Device device,
-                          const std::function<OffsetsRule()>& describe);
+// build_ragged on `device`. `describe` runs as part of the operation, so it may use lists_of.
+Ragged build_ragged_from_batches(const Call& call, Device device,
+                                 const std::function<OffsetsRule()>& describe);
 
 // For a running operation, which uploads the lists of a Ragged on the host.
 kernels::BatchLists lists_of(const Ragged& ragged, Device device);

@@ -11,6 +11,7 @@
 #include "src/core/tensor/tensor_impl.h"
 #include "src/ops/batching/batch_lists.h"
 #include "src/ops/batching/cat.h"
+#include "src/ops/batching/scatter.h"
 #include "src/ops/gradient.h"
 #include "src/ops/table.h"
 
@@ -60,11 +61,11 @@ Values build_chained(const Call& call, const Types& types) {
     };
     context.launch(kernels::CopyArgs{list(from), list(to)});
   };
-  return {place_from_batches(call, device, [&] {
+  return {build_ragged_from_batches(call, device, [&] {
     gathered = allocate_tensor(context, DType::int64, {sequences + batches});
     auto* lengths = gathered.mutable_data<int64_t>();
     int64_t* last_offset = lengths + sequences;
-    OffsetsRule rule{.formula = kernels::Chained{lengths, batches, last_offset},
+    OffsetsRule rule{.formula = kernels::ConcatenatedLengths{lengths, batches, last_offset},
                      .length_bound = 0,
                      .token_bound = 0,
                      .packed = true};
@@ -91,7 +92,7 @@ Values build_joined(const Call& call, const Types& /*types*/) {
   Ragged joined = call.jagged(0).ragged().packed();
   for (const Value& part : call.inputs.subspan(1)) {
     const Ragged& next = batch_of(part).ragged();
-    joined = place_from_batches(call, device, [&]() -> OffsetsRule {
+    joined = build_ragged_from_batches(call, device, [&]() -> OffsetsRule {
       return {.formula = kernels::JoinedEach{lists_of(joined, device), lists_of(next, device)},
               .count = next.batch_size().value(),
               .length_bound = add_bounds(length_bound(joined), length_bound(next)),
@@ -165,14 +166,14 @@ void join_gradient(Backward& backward) {
   }
 }
 
-JaggedTensor place_and_copy(const Op& place, const Op& copy, Values inputs) {
+JaggedTensor build_and_copy(const Op& place, const Op& copy, Values inputs) {
   inputs.emplace_back(apply<Ragged>(place, inputs));
   return apply<JaggedTensor>(copy, inputs);
 }
 
 }  // namespace
 
-constexpr Op kChainLengths = {
+constexpr Op kCatBatchLengths = {
     .name = "cat.batch_lengths",
     .inputs = {in::batch("parts").repeated()},
     .effects = Effects::none,
@@ -189,7 +190,7 @@ constexpr Op kJoinLengths = {
     .try_view = build_joined,
 };
 
-constexpr Op kCopyChained = {
+constexpr Op kCatBatches = {
     .name = "cat.batches",
     .inputs = {in::batch("parts").repeated(), in::ragged("joined")},
     .effects = Effects::none,
@@ -209,11 +210,11 @@ constexpr Op kCopyJoined = {
 };
 
 JaggedTensor cat_batches(Values parts) {
-  return place_and_copy(kChainLengths, kCopyChained, std::move(parts));
+  return build_and_copy(kCatBatchLengths, kCatBatches, std::move(parts));
 }
 
 JaggedTensor cat_sequences(Values parts) {
-  return place_and_copy(kJoinLengths, kCopyJoined, std::move(parts));
+  return build_and_copy(kJoinLengths, kCopyJoined, std::move(parts));
 }
 
 }  // namespace jagged

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "jagged/sequences.h"
-#include "kernels/interface/gather.h"
+#include "kernels/interface/indexing/gather.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/tensor/shape.h"

@@ -5,6 +5,7 @@
 #include "src/core/tensor/shape.h"
 #include "src/ops/array.h"
 #include "src/ops/reductions/along.h"
+#include "src/ops/views/move_dim.h"
 
 namespace jagged {
 namespace {

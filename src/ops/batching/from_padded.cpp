@@ -11,6 +11,7 @@
 #include "src/core/tensor/tensor_impl.h"
 #include "src/ops/batching/offsets_rule.h"
 #include "src/ops/batching/padded_batch.h"
+#include "src/ops/batching/scatter.h"
 #include "src/ops/gradient.h"
 #include "src/ops/table.h"
 
@@ -34,7 +35,7 @@ Values build_at_side(const Call& call, const Types& /*types*/) {
                              .width = width,
                              .pitch = width,
                              .capacity = count * width};
-  return {place_sequences(
+  return {build_ragged(
       call, {.formula = rule, .count = count, .device = ragged.device(), .same_lengths = ragged})};
 }
 
@@ -46,10 +47,10 @@ Values build_by_mask(const Call& call, const Types& /*types*/) {
   const kernels::Strided mask = strided(call.tensor(0));
   const kernels::ByMask rule{
       {mask.data, mask.dtype}, mask.strides[0], mask.strides[1], mask.sizes[1]};
-  return {place_sequences(call, {.formula = rule,
-                                 .count = mask.sizes[0],
-                                 .device = call.tensor(0).device(),
-                                 .length_bound = mask.sizes[1]})};
+  return {build_ragged(call, {.formula = rule,
+                              .count = mask.sizes[0],
+                              .device = call.tensor(0).device(),
+                              .length_bound = mask.sizes[1]})};
 }
 
 SymInt slots(const Tensor& padded) { return padded.size(0) * padded.size(1); }

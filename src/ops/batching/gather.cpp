@@ -1,13 +1,14 @@
 #include "src/ops/batching/gather.h"
-#include "src/ops/gradient.h"
 
 #include "jagged/copy.h"
-#include "kernels/interface/dtype_dispatch.h"
+#include "kernels/interface/dtypes/dtype_dispatch.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/faults.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/tensor/shape.h"
 #include "src/core/tensor/tensor_impl.h"
+#include "src/ops/batching/scatter.h"
+#include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 
 namespace jagged {

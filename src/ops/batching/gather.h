@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/interface/gather.h"
+#include "kernels/interface/indexing/gather.h"
 #include "src/ir/op.h"
 
 // What the operations that take rows by their numbers share.

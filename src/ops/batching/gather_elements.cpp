@@ -1,14 +1,17 @@
+#include "kernels/interface/indexing/gather_elements.h"
+
 #include "jagged/batching.h"
-#include "kernels/interface/lookups.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/faults.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/tensor/shape.h"
 #include "src/ops/batching/gather.h"
+#include "src/ops/batching/scatter.h"
 #include "src/ops/gradient.h"
 #include "src/ops/reductions/along.h"
 #include "src/ops/table.h"
+#include "src/ops/views/move_dim.h"
 #include "src/ops/vmap/rules.h"
 
 namespace jagged {

@@ -1,4 +1,4 @@
-#include "kernels/interface/index_add.h"
+#include "kernels/interface/indexing/index_add.h"
 
 #include "kernels/interface/copy.h"
 #include "src/core/runtime/context_impl.h"

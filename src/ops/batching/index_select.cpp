@@ -13,6 +13,7 @@
 #include "src/core/tensor/shape.h"
 #include "src/ops/batching/batch_lists.h"
 #include "src/ops/batching/gather.h"
+#include "src/ops/batching/scatter.h"
 #include "src/ops/gradient.h"
 #include "src/ops/table.h"
 #include "src/ops/vmap/rules.h"
@@ -39,7 +40,7 @@ Types pick_type(const Call& call) {
 Values build_picked(const Call& call, const Types& /*types*/) {
   const Ragged& from = call.ragged(0);
   const Device device = common_device(call.name, call.inputs).value();
-  return {place_from_batches(call, device, [&]() -> OffsetsRule {
+  return {build_ragged_from_batches(call, device, [&]() -> OffsetsRule {
     return {
         .formula = kernels::PickedSequences{lists_of(from, device), integer_list(call.inputs[1])},
         .count = call.tensor(1).size(0).value(),

@@ -1,7 +1,7 @@
 // Three steps: list the kept tokens, build a Ragged from their counts, and gather them.
 
 #include "jagged/batching.h"
-#include "kernels/interface/find_kept.h"
+#include "kernels/interface/indexing/find_kept.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/context_impl.h"
@@ -39,12 +39,12 @@ Types place_type(const Call& call) {
 
 Values build_kept(const Call& call, const Types& /*types*/) {
   const JaggedTensor& x = call.jagged(0);
-  return {place_sequences(call, {.formula = kernels::FromLists{{}, integer_list(call.inputs[1])},
-                                 .count = x.size(0).value(),
-                                 .device = x.device(),
-                                 .length_bound = length_bound(x.ragged()),
-                                 .token_bound = packed_capacity(x).value(),
-                                 .packed = true})};
+  return {build_ragged(call, {.formula = kernels::FromLists{{}, integer_list(call.inputs[1])},
+                              .count = x.size(0).value(),
+                              .device = x.device(),
+                              .length_bound = length_bound(x.ragged()),
+                              .token_bound = packed_capacity(x).value(),
+                              .packed = true})};
 }
 
 Types kept_type(const Call& call) { return {gathered_type(call, call.attribute<int64_t>("dim"))}; }

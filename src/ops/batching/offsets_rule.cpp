@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/interface/dtype_dispatch.h"
+#include "kernels/interface/dtypes/dtype_dispatch.h"
 #include "src/core/ragged/faults.h"
 #include "src/core/ragged/host_list.h"
 #include "src/core/ragged/ragged_impl.h"
@@ -15,19 +15,19 @@ namespace jagged {
 namespace {
 
 template <class Formula>
-Ragged place_on_host(std::string_view operation, const Formula& formula, const OffsetsRule& rule) {
-  const auto checked = [&](const kernels::Placed& placed) {
-    if (placed.fault) throw_fault(operation, placed.fault);
-    return placed;
+Ragged build_on_host(std::string_view operation, const Formula& formula, const OffsetsRule& rule) {
+  const auto checked = [&](const kernels::Extent& extent) {
+    if (extent.fault) throw_fault(operation, extent.fault);
+    return extent;
   };
   std::vector<int64_t> lengths = host_list(rule.count);
   std::vector<int64_t> offsets = host_list(rule.packed ? 0 : rule.count + 1);
   kernels::Summary summary;
   for (int64_t i = 0; i < rule.count; ++i) {
-    const kernels::Placed placed = checked(formula.place(i));
-    lengths[i] = placed.length;
-    if (!rule.packed) offsets[i] = placed.start;
-    summary = summary.followed_by(kernels::Summary::of(i, placed.length));
+    const kernels::Extent extent = checked(formula.extent(i));
+    lengths[i] = extent.length;
+    if (!rule.packed) offsets[i] = extent.start;
+    summary = summary.followed_by(kernels::Summary::of(i, extent.length));
   }
   if (!rule.packed) offsets.back() = checked(formula.end(rule.count)).start;
   checked({.fault = rule.hints.check(summary, rule.count)});
@@ -37,10 +37,10 @@ Ragged place_on_host(std::string_view operation, const Formula& formula, const O
 }
 
 // Offsets alone or lengths alone, in loops that vectorise. It gives up on whatever may be a fault,
-// which place_on_host then names.
+// which build_on_host then names.
 template <class Index>
-std::optional<Ragged> place_plain_list(const Index* list, bool are_offsets,
-                                       const OffsetsRule& rule) {
+std::optional<Ragged> build_from_plain_list(const Index* list, bool are_offsets,
+                                            const OffsetsRule& rule) {
   const int64_t count = rule.count;
   std::vector<int64_t> lengths = host_list(count);
   // Unsigned, so that a negative number is a large one and nothing overflows.
@@ -74,11 +74,11 @@ std::optional<Ragged> try_plain_list(const OffsetsRule& rule) {
     return std::nullopt;
   }
   return kernels::IndexDTypes::visit(list.dtype, [&]<class Index>(Index) {
-    return place_plain_list(static_cast<const Index*>(list.data), are_offsets, rule);
+    return build_from_plain_list(static_cast<const Index*>(list.data), are_offsets, rule);
   });
 }
 
-Ragged place_on_gpu(const Call& call, const OffsetsRule& rule) {
+Ragged build_on_gpu(const Call& call, const OffsetsRule& rule) {
   Context::Impl& context = current_context(rule.device);
   const int64_t count = rule.count;
   auto lengths = std::make_shared<GpuLengths>();
@@ -86,8 +86,8 @@ Ragged place_on_gpu(const Call& call, const OffsetsRule& rule) {
   run_on(context, call, [&] {
     int64_t* lists = lengths->lists.allocate(context, 2 * count + 1);
     context.launch_on_gpu(
-        kernels::PlaceArgs{rule.formula, rule.hints, count, lists, lists + count,
-                           offsets ? offsets->allocate(context, count + 1) : nullptr});
+        kernels::BuildOffsetsArgs{rule.formula, rule.hints, count, lists, lists + count,
+                                  offsets ? offsets->allocate(context, count + 1) : nullptr});
   });
   if (rule.same_lengths) {
     return make_ragged(detail::Access::impl(*rule.same_lengths).gpu_lengths, std::move(offsets));
@@ -105,10 +105,10 @@ Ragged place_on_gpu(const Call& call, const OffsetsRule& rule) {
 
 }  // namespace
 
-Ragged place_sequences(const Call& call, const OffsetsRule& rule) {
-  if (rule.device.is_cuda()) return place_on_gpu(call, rule);
+Ragged build_ragged(const Call& call, const OffsetsRule& rule) {
+  if (rule.device.is_cuda()) return build_on_gpu(call, rule);
   if (std::optional<Ragged> ragged = try_plain_list(rule)) return *std::move(ragged);
-  return std::visit([&](const auto& formula) { return place_on_host(call.name, formula, rule); },
+  return std::visit([&](const auto& formula) { return build_on_host(call.name, formula, rule); },
                     rule.formula);
 }
 

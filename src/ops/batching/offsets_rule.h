@@ -10,7 +10,7 @@
 namespace jagged {
 
 struct OffsetsRule {
-  kernels::OffsetsFormula formula;
+  kernels::AnyOffsetsRule formula;
   int64_t count = 0;
   Device device = {};
   kernels::LengthHints hints = {};
@@ -24,7 +24,7 @@ struct OffsetsRule {
 };
 
 // The rule reads only the call's inputs. On the host a fault throws at once.
-Ragged place_sequences(const Call& call, const OffsetsRule& rule);
+Ragged build_ragged(const Call& call, const OffsetsRule& rule);
 
 // Throws unless `list` is 1-D and int32 or int64. `what` names it in the message.
 void check_indices(std::string_view operation, std::string_view what, const Tensor& list);

@@ -24,9 +24,9 @@ Values build_pairwise_lengths(const Call& call, const Types& /*types*/) {
   std::vector<int64_t> lengths;
   lengths.reserve(call.ragged(0).num_tokens().value());
   for (size_t i = 0; i < queries.size(); ++i) lengths.insert(lengths.end(), queries[i], keys[i]);
-  return {place_sequences(call, {.formula = kernels::FromLists{{}, {lengths.data()}},
-                                 .count = std::ssize(lengths),
-                                 .packed = true})};
+  return {build_ragged(call, {.formula = kernels::FromLists{{}, {lengths.data()}},
+                              .count = std::ssize(lengths),
+                              .packed = true})};
 }
 
 }  // namespace

@@ -19,12 +19,12 @@ Values build_from_lists(const Call& call, const Types& types) {
   const auto hint = [&](size_t input) {
     return call.has(input) ? call.size(input).value() : kernels::LengthHints::kNothing;
   };
-  return {place_sequences(call, {.formula = kernels::FromLists{integer_list(call.inputs[kOffsets]),
-                                                               integer_list(call.inputs[kLengths])},
-                                 .count = std::get<RaggedType>(types[0]).batch_size.value(),
-                                 .device = std::get<RaggedType>(types[0]).device,
-                                 .hints = {hint(kMinHint), hint(kMaxHint), hint(kBound)},
-                                 .packed = !call.has(kOffsets)})};
+  return {build_ragged(call, {.formula = kernels::FromLists{integer_list(call.inputs[kOffsets]),
+                                                            integer_list(call.inputs[kLengths])},
+                              .count = std::get<RaggedType>(types[0]).batch_size.value(),
+                              .device = std::get<RaggedType>(types[0]).device,
+                              .hints = {hint(kMinHint), hint(kMaxHint), hint(kBound)},
+                              .packed = !call.has(kOffsets)})};
 }
 
 Types built_type(const Call& call, const SymInt& batch_size) {

@@ -1,29 +1,26 @@
 #include "src/ops/elementwise/broadcast.h"
-#include "src/core/ragged/batch_arguments.h"
 
 #include <algorithm>
 
+#include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/tensor/shape.h"
 #include "src/core/tensor/tensor_impl.h"
+#include "src/ops/array.h"
 #include "src/ops/operand.h"
 
 namespace jagged {
 namespace {
 
-bool is_tensor(const Value& x) {
-  return std::holds_alternative<Tensor>(x) || std::holds_alternative<JaggedTensor>(x);
-}
-
 [[noreturn]] void fail_to_broadcast(const Call& call, std::string_view advice = "") {
   std::string shapes;
   for (const Value& x : call.inputs) {
-    if (is_tensor(x)) shapes += (shapes.empty() ? "" : " and ") + describe(Operand(x));
+    if (has_elements(x)) shapes += (shapes.empty() ? "" : " and ") + describe(Operand(x));
   }
   fail(call.name, "{} do not broadcast together{}", shapes, advice);
 }
 
-void stretch(const Call& call, SymInt& size, const SymInt& other) {
+void broadcast_into(const Call& call, SymInt& size, const SymInt& other) {
   if (!size.is_symbolic() && !other.is_symbolic() && size == other) return;
   std::optional<SymInt> common = broadcast_size(size, other);
   if (!common) fail_to_broadcast(call);
@@ -41,24 +38,24 @@ Shape dense_sizes(const Call& call) {
     if (x == nullptr) continue;
     const Shape& own = x->sizes();
     for (size_t back = 1; back <= own.size(); ++back) {
-      stretch(call, sizes[sizes.size() - back], own[own.size() - back]);
+      broadcast_into(call, sizes[sizes.size() - back], own[own.size() - back]);
     }
   }
   return sizes;
 }
 
-void stretch_values(const Call& call, Shape& sizes, const JaggedTensor& first,
-                    const JaggedTensor& x) {
+void broadcast_values(const Call& call, Shape& sizes, const JaggedTensor& first,
+                      const JaggedTensor& x) {
   if (x.dim() != first.dim() || x.ragged_dim() != first.ragged_dim()) {
     fail_to_broadcast(call, "; line up their dimensions with unsqueeze or transpose");
   }
   check_same_lengths(call.name, first, x);
   for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
-    if (dim != x.ragged_dim() - 1) stretch(call, sizes[dim], x.values().sizes()[dim]);
+    if (dim != x.ragged_dim() - 1) broadcast_into(call, sizes[dim], x.values().sizes()[dim]);
   }
 }
 
-void stretch_values(const Call& call, Shape& sizes, const JaggedTensor& first, const Tensor& x) {
+void broadcast_values(const Call& call, Shape& sizes, const JaggedTensor& first, const Tensor& x) {
   int64_t dim = first.dim() - x.dim();
   if (dim < 0) fail_to_broadcast(call, "; the batch's dimension must stay first");
   for (const SymInt& size : x.sizes()) {
@@ -69,8 +66,8 @@ void stretch_values(const Call& call, Shape& sizes, const JaggedTensor& first, c
                           "a table by position is read with embedding(position_ids(x), table)");
       }
     } else if (dim > 0) {
-      stretch(call, sizes[dim - 1], size);
-    } else if (!stretches_to(size, first.ragged().batch_size())) {
+      broadcast_into(call, sizes[dim - 1], size);
+    } else if (!broadcasts_to(size, first.ragged().batch_size())) {
       fail_to_broadcast(call);
     }
     ++dim;
@@ -87,9 +84,9 @@ Type broadcast_type(const Call& call, DType dtype) {
   JaggedType type = packed_type(first, dtype);
   for (const Value& input : call.inputs) {
     if (const auto* dense = std::get_if<Tensor>(&input)) {
-      stretch_values(call, type.values.sizes, first, *dense);
+      broadcast_values(call, type.values.sizes, first, *dense);
     } else if (const auto* x = std::get_if<JaggedTensor>(&input); x != nullptr && x != &first) {
-      stretch_values(call, type.values.sizes, first, *x);
+      broadcast_values(call, type.values.sizes, first, *x);
     }
   }
   return type;
@@ -117,7 +114,7 @@ void follow_sequences(const Call& call, const Value& value, kernels::Elementwise
   }
 }
 
-kernels::Tokens stretched(const Value& x, const kernels::Strided& result) {
+kernels::Tokens broadcast_view(const Value& x, const kernels::Strided& result) {
   const Tensor::Impl& own = detail::Access::impl(values_of(x));
   const auto* batch = std::get_if<JaggedTensor>(&x);
   kernels::Tokens array{{own.data, own.dtype, result.rank, result.sizes}};

@@ -1,6 +1,7 @@
+#include "kernels/interface/indexing/bucketize.h"
+
 #include "jagged/elementwise.h"
 #include "jagged/reductions.h"
-#include "kernels/interface/lookups.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/tensor/tensor_impl.h"
 #include "src/ops/gradient.h"

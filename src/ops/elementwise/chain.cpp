@@ -17,7 +17,8 @@ void launch_chained(const Call& call, const Values& results, Context::Impl& cont
   kernels::ElementwiseArgs args{.inputs = static_cast<int>(call.inputs.size()),
                                 .chain = call.attribute<ChainSteps>("steps")};
   args.arrays[kernels::ElementwiseArgs::kResult].rows = strided(values_of(results[0]));
-  for (int k = 0; k < args.inputs; ++k) args.arrays[k] = stretched(call.inputs[k], args.result());
+  for (int k = 0; k < args.inputs; ++k)
+    args.arrays[k] = broadcast_view(call.inputs[k], args.result());
   follow_sequences(call, results[0], args);
   context.launch(args);
 }

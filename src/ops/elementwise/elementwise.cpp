@@ -1,14 +1,14 @@
 // An operand that is a number is an attribute, and its input is absent. One that is a SymInt is an
 // input, since it may change from batch to batch.
 
-#include "kernels/interface/elementwise.h"
+#include "kernels/interface/elementwise/elementwise.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "jagged/copy.h"
 #include "jagged/elementwise.h"
-#include "kernels/interface/element.h"
+#include "kernels/interface/dtypes/element.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/faults.h"
 #include "src/core/ragged/ragged_impl.h"
@@ -172,9 +172,9 @@ void launch_elementwise(const ElementwiseRule& rule, const Call& call, const Val
       args.arrays[k].rows = {numbers[k], args.arithmetic};
     } else if (args.arithmetic == DType::int32 && Operand(call.inputs[k]).dtype() == DType::int64) {
       narrowed.emplace_back(wrapped_to_int32(call.tensor(k)));
-      args.arrays[k] = stretched(narrowed.back(), args.result());
+      args.arrays[k] = broadcast_view(narrowed.back(), args.result());
     } else {
-      args.arrays[k] = stretched(call.inputs[k], args.result());
+      args.arrays[k] = broadcast_view(call.inputs[k], args.result());
     }
   }
   follow_sequences(call, result, args);

@@ -11,19 +11,12 @@
 namespace jagged {
 namespace {
 
-// Without dimensions and in x's dtype, so that the result keeps that.
-Tensor replacement(std::string_view operation, std::string_view what, const Scalar& value,
-                   const Array& x) {
-  [[maybe_unused]] const FillValue fits(operation, what, value, x.dtype());
-  return full({}, value, x.dtype(), x.device());
-}
-
 Array fill_where(const Array& x, const Array& mask, const Scalar& value) {
   constexpr std::string_view kName = "masked_fill";
   check_computable(kName, x, DType::int32);
   if (mask.dtype() != DType::boolean) fail(kName, "the mask must be bool, not {}", mask);
   check_broadcasts_to(kName, "the mask", mask, x);
-  return where(mask, replacement(kName, "value", value, x), x);
+  return where(mask, checked_scalar(kName, "value", value, x.values()), x);
 }
 
 double largest_finite(DType dtype) {
@@ -34,7 +27,7 @@ double largest_finite(DType dtype) {
 Array replace_not_finite(const Array& x, const NanToNumOptions& options) {
   if (!is_floating_point(x.dtype())) return clone(x);
   const auto with = [&](std::string_view what, double value) {
-    return replacement("nan_to_num", what, value, x);
+    return checked_scalar("nan_to_num", what, value, x.values());
   };
   const double largest = largest_finite(x.dtype());
   if (!options.posinf && !options.neginf) {

@@ -143,7 +143,7 @@ JaggedTensor conv1d(const JaggedTensor& x, const Tensor& weight, const std::opti
   const Shape per_sequence = {x.size(0), 1, 1};
   const Array windows =
       windows_of(unsqueeze(positions, 2), view(to(x.lengths(), x.device()), per_sequence),
-                 view(first_tokens(x), per_sequence), options);
+                 view(packed_starts(x), per_sequence), options);
   return convolve(packed.values(), windows, weight, bias, options).jagged();
 }
 

@@ -1,10 +1,11 @@
 #include "src/ops/linear/depthwise.h"
 
 #include "jagged/sequences.h"
-#include "kernels/interface/lookups.h"
+#include "kernels/interface/linear/depthwise.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/tensor/shape.h"
 #include "src/core/tensor/tensor_impl.h"
+#include "src/ops/batching/scatter.h"
 #include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 #include "src/ops/table.h"

@@ -1,7 +1,7 @@
 #include "jagged/embedding.h"
 
 #include "jagged/copy.h"
-#include "kernels/interface/embedding_bag.h"
+#include "kernels/interface/indexing/embedding_bag.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/context_impl.h"
@@ -9,6 +9,7 @@
 #include "src/core/symbols/tracer.h"
 #include "src/core/tensor/tensor_impl.h"
 #include "src/ops/batching/gather.h"
+#include "src/ops/batching/scatter.h"
 #include "src/ops/gradient.h"
 #include "src/ops/operand.h"
 #include "src/ops/table.h"
@@ -92,9 +93,9 @@ Array bag_shares(const Backward& backward, const Array& rows, const Array& g) {
     const Array is_max = eq(rows, unsqueeze(backward.result(), 1)) | isnan(rows);
     return where(is_max, g / sum_along(is_max, 1), 0);
   }
-  if (reduction_of(call) == kernels::BagReduction::sum) return stretched_to(g, rows);
+  if (reduction_of(call) == kernels::BagReduction::sum) return broadcast_like(g, rows);
   const Tensor lengths = to(call.jagged(kIds).lengths(), g.device());
-  return stretched_to(g / view(lengths, {lengths.size(0), 1, 1}), rows);
+  return broadcast_like(g / view(lengths, {lengths.size(0), 1, 1}), rows);
 }
 
 void bag_gradient(Backward& backward) {

@@ -1,6 +1,6 @@
 // `linear` with an int8 weight, and its gradient.
 
-#include "kernels/interface/int8_linear.h"
+#include "kernels/interface/linear/int8_linear.h"
 
 #include "jagged/factories.h"
 #include "src/core/tensor/tensor_impl.h"

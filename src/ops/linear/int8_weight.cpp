@@ -4,7 +4,7 @@
 
 #include "jagged/elementwise.h"
 #include "jagged/sequences.h"
-#include "kernels/interface/int8_linear.h"
+#include "kernels/interface/linear/int8_linear.h"
 #include "src/core/runtime/fail.h"
 #include "src/core/tensor/tensor_impl.h"
 #include "src/ops/linear/projection.h"
@@ -34,9 +34,10 @@ Shape panel_sizes(const Shape& plain) {
 // H[i, j] is -1 to the number of bits that i and j share. A GPU makes it without the host's memory.
 Tensor hadamard(Device device) {
   constexpr int64_t kBits = std::countr_zero(uint64_t{kGroupSize});
-  const Tensor places = pow(full({}, 2, DType::int32, device), arange(kBits, DType::int32, device));
+  const Tensor bit_values =
+      pow(full({}, 2, DType::int32, device), arange(kBits, DType::int32, device));
   const Tensor numbers = unsqueeze(arange(kGroupSize, DType::int32, device), 1);
-  const Tensor bits = to(bitwise_and(numbers, places) != 0, DType::float32);
+  const Tensor bits = to(bitwise_and(numbers, bit_values) != 0, DType::float32);
   return 1 - 2 * remainder(linear(bits, bits), 2);
 }
 
@@ -77,9 +78,9 @@ TensorType type_in_layout(const Shape& plain, bool in_panels) {
 Types quantized_type(const Call& call) {
   projection::check_weight(call.name, call.inputs[0]);
   const Shape& sizes = call.tensor(0).sizes();
-  if (sizes[1] > kernels::kMostInt8Inputs) {
+  if (sizes[1] > kernels::kMaxInt8Inputs) {
     fail(call.name, "the rows of {} are past the limit of {} inputs", call.tensor(0),
-         kernels::kMostInt8Inputs);
+         kernels::kMaxInt8Inputs);
   }
   return {type_in_layout(padded_sizes(sizes[0], sizes[1]), call.attribute<bool>("panels")),
           TensorType{DType::float32, {sizes[0]}}};
@@ -133,7 +134,7 @@ void check_int8_weight(std::string_view operation, const Tensor& q, const Tensor
                        const SymInt& inputs) {
   if (scales.dtype() == DType::float32 && scales.dim() == 1) {
     const auto [dtype, sizes] = type_in_layout(padded_sizes(scales.size(0), inputs), q.dim() != 2);
-    if (q.dtype() == dtype && q.sizes() == sizes && inputs <= kernels::kMostInt8Inputs) return;
+    if (q.dtype() == dtype && q.sizes() == sizes && inputs <= kernels::kMaxInt8Inputs) return;
   }
   fail(operation, "{} and {} are no int8 weight of {} inputs", q, scales, inputs);
 }
@@ -149,10 +150,10 @@ PackedWeight quantize_weight(const Tensor& weight) {
   const Attribute layout = {"panels", reads_panels(weight.device())};
   const Values parts = jagged::apply(kQuantizeWeight, Values{weight}, {&layout, 1});
   return detail::Access::make<PackedWeight>(
-      PackedWeight::Impl{.elements = named_like(std::get<Tensor>(parts[0]), weight),
-                         .outputs = weight.size(0),
-                         .inputs = weight.size(1),
-                         .scales = std::get<Tensor>(parts[1])});
+      detail::PackedParts{.elements = named_like(std::get<Tensor>(parts[0]), weight),
+                          .outputs = weight.size(0),
+                          .inputs = weight.size(1),
+                          .scales = std::get<Tensor>(parts[1])});
 }
 
 }  // namespace jagged

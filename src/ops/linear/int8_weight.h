@@ -2,8 +2,8 @@
 
 #include "src/ops/array.h"
 
-// An int8 weight's elements, q, in the two layouts of kernels/interface/int8_linear.h: plain, which
-// has two dimensions, and in panels.
+// An int8 weight's elements, q, in the two layouts of kernels/interface/linear/int8_linear.h:
+// plain, which has two dimensions, and in panels.
 namespace jagged {
 
 inline bool reads_panels(Device device) { return !device.is_cuda(); }

@@ -187,7 +187,7 @@ PackedWeight pack_weight(const Tensor& weight) {
   const Tensor packed =
       weight.device().is_cuda() ? clone(weight) : apply<Tensor>(kPackWeight, {weight});
   return detail::Access::make<PackedWeight>(
-      PackedWeight::Impl{named_like(packed, weight), weight.size(0), weight.size(1)});
+      detail::PackedParts{named_like(packed, weight), weight.size(0), weight.size(1)});
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,

@@ -12,6 +12,7 @@
 #include "src/ops/operand.h"
 #include "src/ops/reductions/along.h"
 #include "src/ops/table.h"
+#include "src/ops/views/move_dim.h"
 #include "src/ops/vmap/rules.h"
 
 namespace jagged {
@@ -138,9 +139,6 @@ bool has_rows_of_tokens(const JaggedTensor& x) {
   return (x.dim() == 3 || x.dim() == 4) && x.ragged_dim() < x.dim() - 1;
 }
 
-// Of such a batch with four dimensions.
-SymInt heads_in(const JaggedTensor& x) { return x.size(x.ragged_dim() == 1 ? 2 : 1); }
-
 Types project_type(const Call& call) {
   check_operands(call);
   const JaggedTensor& a = call.jagged(0);
@@ -151,11 +149,11 @@ Types project_type(const Call& call) {
          "[B, H, K, N], not {} and {}",
          a, b);
   }
-  if (!stretches_to(b.size(0), a.size(0))) {
+  if (!broadcasts_to(b.size(0), a.size(0))) {
     fail(call.name, "{} has {} sequences, but {} has {} matrices", a, a.size(0), b, b.size(0));
   }
-  if (a.dim() == 4 && !stretches_to(b.size(1), heads_in(a))) {
-    fail(call.name, "{} has {} heads, but {} has {}", a, heads_in(a), b, b.size(1));
+  if (a.dim() == 4 && !broadcasts_to(b.size(1), head_count(a))) {
+    fail(call.name, "{} has {} heads, but {} has {}", a, head_count(a), b, b.size(1));
   }
   check_depth(call, a.size(-1));
   JaggedType type = packed_type(a, a.dtype());
@@ -187,8 +185,8 @@ Types contract_type(const Call& call) {
          a, b);
   }
   check_same_lengths(call.name, a, b);
-  if (a.dim() == 4 && a.size(1) != heads_in(b)) {
-    fail(call.name, "{} has {} heads, but {} has {}", a, a.size(1), b, heads_in(b));
+  if (a.dim() == 4 && a.size(1) != head_count(b)) {
+    fail(call.name, "{} has {} heads, but {} has {}", a, a.size(1), b, head_count(b));
   }
   Shape sizes = splice(a.values().sizes(), 0, 0, {a.size(0)});
   sizes.back() = b.size(-1);
@@ -220,7 +218,7 @@ void matmul_gradient(Backward& backward) {
   backward.give(1, [&] {
     if (b.dim() > 2) {
       const Tensor rows = is_row ? unsqueeze(a.dense(), 0) : a.dense();
-      return matmul(transpose(to(rows, promote_types(a.dtype(), b.dtype())), -1, -2), g.dense());
+      return matmul(transpose(wide_enough(rows, b.dtype()), -1, -2), g.dense());
     }
     const Tensor sums = sum_of_outer_products(a, g, b.dtype());
     return is_column ? squeeze(sums, 1) : sums;
@@ -233,7 +231,7 @@ void project_gradient(Backward& backward) {
   const JaggedTensor g = backward.cotangent().jagged();
   backward.give(0, [&] { return matmul(g, transpose(b, -1, -2)); });
   backward.give(1, [&] {
-    const JaggedTensor wide = to(a, promote_types(a.dtype(), b.dtype()));
+    const JaggedTensor wide = wide_enough(a, b.dtype());
     return matmul(with_dim_moved(wide, a.ragged_dim(), a.dim() - 1), g);
   });
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "jagged/detail/backward.h"
-#include "kernels/interface/maxsim.h"
+#include "kernels/interface/linear/maxsim.h"
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/context_impl.h"

@@ -3,7 +3,7 @@
 #include "jagged/elementwise.h"
 #include "jagged/embedding.h"
 #include "jagged/sequences.h"
-#include "kernels/interface/int8_linear.h"
+#include "kernels/interface/linear/int8_linear.h"
 #include "src/core/tensor/tensor_impl.h"
 #include "src/ops/gradient.h"
 #include "src/ops/linear/int8_weight.h"
@@ -19,10 +19,10 @@ AnyTensor rows_of_panels(const AnyTensor& ids, const Tensor& panels, const SymIn
   // Looking up this zero checks the ids, for which the padding's rows do not count.
   const Tensor zero = expand(zeros({1, 1}, DType::int64, ids.device()), {rows, 1});
   const AnyTensor row = embedding(ids, zero) + unsqueeze(ids, -1);
-  const AnyTensor places = floor_divide(row, kWidth) * (steps * kWidth) + remainder(row, kWidth) +
-                           arange(steps, DType::int64, ids.device()) * kWidth;
+  const AnyTensor indices = floor_divide(row, kWidth) * (steps * kWidth) + remainder(row, kWidth) +
+                            arange(steps, DType::int64, ids.device()) * kWidth;
   const Tensor pieces = flatten(panels.dim() == 3 ? unsqueeze(panels, 3) : panels, 0, 2);
-  return flatten(embedding(places, pieces), -2);
+  return flatten(embedding(indices, pieces), -2);
 }
 
 template <class AnyTensor>

@@ -78,17 +78,12 @@ JaggedTensor weighted_sums(const JaggedTensor& scores, const JaggedTensor& x, co
                              {{"over_queries", over_queries}});
 }
 
-// A product has its first operand's dtype, and a float32 gradient must not be rounded.
-JaggedTensor wide_enough(const JaggedTensor& x, const JaggedTensor& other) {
-  return to(x, promote_types(x.dtype(), other.dtype()));
-}
-
 void scores_gradient(Backward& backward) {
   const JaggedTensor& q = backward.call.jagged(0);
   const JaggedTensor& k = backward.call.jagged(1);
   const JaggedTensor g = backward.cotangent().jagged();
   backward.give(0, [&] { return weighted_sums(g, k, q.ragged(), false); });
-  backward.give(1, [&] { return weighted_sums(wide_enough(g, k), q, k.ragged(), true); });
+  backward.give(1, [&] { return weighted_sums(wide_enough(g, k.dtype()), q, k.ragged(), true); });
 }
 
 void weighted_gradient(Backward& backward) {
@@ -97,11 +92,12 @@ void weighted_gradient(Backward& backward) {
   const JaggedTensor g = with_host_lengths(backward.cotangent().jagged());
   const bool over_queries = backward.call.attribute<bool>("over_queries");
   backward.give(kScores, [&] {
-    return over_queries ? pairwise_scores(wide_enough(x, g), g, scores.ragged())
+    return over_queries ? pairwise_scores(wide_enough(x, g.dtype()), g, scores.ragged())
                         : pairwise_scores(g, x, scores.ragged());
   });
-  backward.give(
-      kSummed, [&] { return weighted_sums(wide_enough(scores, x), g, x.ragged(), !over_queries); });
+  backward.give(kSummed, [&] {
+    return weighted_sums(wide_enough(scores, x.dtype()), g, x.ragged(), !over_queries);
+  });
 }
 
 }  // namespace

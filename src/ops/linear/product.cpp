@@ -1,10 +1,11 @@
 #include "src/ops/linear/product.h"
-#include "jagged/linear.h"
-#include "src/core/tensor/shape.h"
-#include "src/ops/operand.h"
 
 #include "jagged/copy.h"
+#include "jagged/linear.h"
+#include "src/core/tensor/shape.h"
 #include "src/core/tensor/tensor_impl.h"
+#include "src/ops/batching/scatter.h"
+#include "src/ops/operand.h"
 
 namespace jagged {
 namespace {
@@ -31,8 +32,7 @@ Tensor sum_of_outer_products(const Array& a, const Array& b, DType dtype) {
     return reshape(values,
                    {product(std::span(values.sizes()).first(values.dim() - 1)), x.size(-1)});
   };
-  // A product has its first operand's dtype, and a float32 weight's gradient must not be rounded.
-  return matmul(transpose(to(as_matrix(a), promote_types(a.dtype(), dtype)), 0, 1), as_matrix(b));
+  return matmul(transpose(wide_enough(as_matrix(a), dtype), 0, 1), as_matrix(b));
 }
 
 double product_flops(const Call& call, const Types& types) {

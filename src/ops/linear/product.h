@@ -1,6 +1,8 @@
 #pragma once
 
-#include "kernels/interface/matmul.h"
+#include "jagged/copy.h"
+#include "jagged/elementwise.h"
+#include "kernels/interface/linear/matmul.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/ir/op.h"
 #include "src/ops/gradient.h"
@@ -28,5 +30,11 @@ double product_flops(const Call& call, const Types& types);
 
 // The weight [N, K] that kPackWeight made these panels of.
 Tensor unpacked_weight(const Tensor& panels, const SymInt& outputs);
+
+// A product has its first operand's dtype, and a float32 gradient must not be rounded.
+template <class AnyTensor>
+AnyTensor wide_enough(const AnyTensor& x, DType of_gradient) {
+  return to(x, promote_types(x.dtype(), of_gradient));
+}
 
 }  // namespace jagged

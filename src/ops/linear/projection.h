@@ -1,7 +1,7 @@
 #pragma once
 
 #include "jagged/linear.h"
-#include "kernels/interface/matmul.h"
+#include "kernels/interface/linear/matmul.h"
 #include "src/ir/op.h"
 #include "src/ops/gradient.h"
 

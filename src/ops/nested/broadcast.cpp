@@ -27,7 +27,7 @@ class Lowering {
     if (leading <= 0) return x;
     check_ones(x, missing == 0 ? 1 : 0, leading);
     if (missing > 0) return view(x, splice(x.sizes(), 0, leading, {}));
-    if (!stretches_to(x.size(0), deepest_.size(0))) refuse(x, "their first sizes differ");
+    if (!broadcasts_to(x.size(0), deepest_.size(0))) refuse(x, "their first sizes differ");
     const Tensor rows = view(x, splice(x.sizes(), 1, leading, {1}));
     return repeated_down(expand(rows, with_size(rows.sizes(), 0, deepest_.size(0))), groups_);
   }

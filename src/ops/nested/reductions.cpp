@@ -23,7 +23,7 @@ namespace {
 enum : uint8_t { kMembers, kMemberLists, kMergedLists };
 // How many entries of `lists` merge into each entry of `merged`; their numbers, column by column;
 // and the inverse of that order.
-enum : uint8_t { kColumnLengths, kColumnOrder, kColumnPlaces };
+enum : uint8_t { kColumnLengths, kColumnOrder, kColumnRanks };
 
 Types line_up_type(const Call& call) {
   if (common_device(call.name, call.inputs) != Device::cpu())
@@ -60,10 +60,10 @@ void launch_line_up(const Call& call, const Values& results, Context::Impl& /*co
   std::vector<int64_t> next(lengths.size());
   std::exclusive_scan(lengths.begin(), lengths.end(), next.begin(), int64_t{0});
   const std::span order = list(kColumnOrder);
-  const std::span places = list(kColumnPlaces);
+  const std::span ranks = list(kColumnRanks);
   for_each_entry([&](int64_t entry, int64_t column) {
-    places[entry] = next[column]++;
-    order[places[entry]] = entry;
+    ranks[entry] = next[column]++;
+    order[ranks[entry]] = entry;
   });
 }
 
@@ -88,7 +88,7 @@ class Columns {
   // From a result like tokens(): x's shape.
   NestedTensor put_back(const JaggedTensor& y) const {
     return x_.with_innermost(
-        {index_select(y.values(), 0, places_), as_group(x_.innermost().ragged())});
+        {index_select(y.values(), 0, ranks_), as_group(x_.innermost().ragged())});
   }
 
   // Indices into the columns as indices along the level, which count the shorter lists too.
@@ -112,7 +112,7 @@ class Columns {
     const Values sorted = jagged::apply(kLineUp, inputs);
     members_ = {std::get<Tensor>(sorted[kColumnOrder]),
                 Ragged::from_lengths(std::get<Tensor>(sorted[kColumnLengths]))};
-    places_ = std::get<Tensor>(sorted[kColumnPlaces]);
+    ranks_ = std::get<Tensor>(sorted[kColumnRanks]);
   }
 
   JaggedTensor in_columns(const Tensor& rows) const {
@@ -124,7 +124,7 @@ class Columns {
   // Of the result of a reduction.
   std::vector<Ragged> levels_;
   JaggedTensor members_;
-  Tensor places_;
+  Tensor ranks_;
 };
 
 int64_t inner_or_outer_dim(std::string_view operation, const NestedTensor& x, int64_t dim) {

@@ -11,6 +11,7 @@
 #include "src/ops/random/draws.h"
 #include "src/ops/reductions/along.h"
 #include "src/ops/table.h"
+#include "src/ops/views/move_dim.h"
 #include "src/ops/vmap/rules.h"
 
 namespace jagged {
@@ -76,8 +77,8 @@ Array drop(const Array& x, double p, const Indices& seeds, const RandomOptions& 
   const Value input = x.value();
   check_floating("dropout", "the input", Operand(input));
   if (!(p >= 0 && p <= 1)) fail("dropout", "p = {} is not from 0 to 1", p);
-  const Array chances = draws("dropout", x, seeds.tensor(), options, {});
-  return where(chances < p, 0, x * (p < 1 ? 1 / (1 - p) : 0));
+  const Array probabilities = draws("dropout", x, seeds.tensor(), options, {});
+  return where(probabilities < p, 0, x * (p < 1 ? 1 / (1 - p) : 0));
 }
 
 }  // namespace

@@ -18,20 +18,21 @@ namespace {
 constexpr std::string_view kSampleName = "sample";
 
 Types nucleus_type(const Call& call) {
-  const Operand chances(call.inputs[0]);
-  if (chances.dtype() != DType::float32)
-    fail(call.name, "the chances must be f32, not {}", chances);
-  return {chances.result(DType::float32,
-                         with_size(chances.value_sizes(), chances.feature_dim(call.name, -1), 1))};
+  const Operand probabilities(call.inputs[0]);
+  if (probabilities.dtype() != DType::float32)
+    fail(call.name, "the probabilities must be f32, not {}", probabilities);
+  return {probabilities.result(
+      DType::float32,
+      with_size(probabilities.value_sizes(), probabilities.feature_dim(call.name, -1), 1))};
 }
 
 void launch_nucleus(const Call& call, const Values& results, Context::Impl& context) {
-  const Tensor chances = contiguous(Operand(call.inputs[0]).packed_values());
+  const Tensor probabilities = contiguous(Operand(call.inputs[0]).packed_values());
   const Tensor& least = values_of(results[0]);
   context.launch(kernels::NucleusArgs{
-      .chances = chances.data<float>(),
+      .probabilities = probabilities.data<float>(),
       .rows = least.numel().value(),
-      .width = chances.size(-1).value(),
+      .width = probabilities.size(-1).value(),
       // Not 0, which keeping nothing would reach.
       .mass =
           std::max(static_cast<float>(call.attribute<std::optional<double>>("top_p").value_or(1)),
@@ -57,14 +58,15 @@ void check_sampling(const Value& input, const SampleOptions& options) {
   }
 }
 
-// Each class waits for an exponential time at the rate of its chance, and the first wins. Unlike a
-// running sum, this cannot be rounded onto a class that has no chance.
+// Each class waits for an exponential time at the rate of its probability, and the first wins.
+// Unlike a running sum, this cannot be rounded onto a class that has no probability.
 template <class AnyTensor>
-AnyTensor race(const AnyTensor& chances, const Tensor& seeds, const SampleOptions& options) {
-  const AnyTensor numbers = draws(kSampleName, chances, seeds, {options.starts, options.stream}, {})
-                                .template as<AnyTensor>();
+AnyTensor race(const AnyTensor& probabilities, const Tensor& seeds, const SampleOptions& options) {
+  const AnyTensor numbers =
+      draws(kSampleName, probabilities, seeds, {options.starts, options.stream}, {})
+          .template as<AnyTensor>();
   // Half a step, so that no time is 0.
-  return argmin(chances / log1p(-0x1p-25 - numbers * (1 - 0x1p-24)), -1, {.keepdim = true});
+  return argmin(probabilities / log1p(-0x1p-25 - numbers * (1 - 0x1p-24)), -1, {.keepdim = true});
 }
 
 template <class AnyTensor>
@@ -80,24 +82,24 @@ AnyTensor sample_classes(const AnyTensor& given, const Tensor& seeds,
   const AnyTensor largest = max(logits, -1, {.keepdim = true});
   const double temperature =
       std::min<double>(options.temperature, std::numeric_limits<float>::max());
-  AnyTensor chances =
+  AnyTensor probabilities =
       softmax(is_greedy || temperature == 1 ? logits : (logits - largest) / temperature, -1);
   if (options.top_p < 1) {
     const auto least =
-        apply<AnyTensor>(kNucleus, {chances}, {{"top_p", std::optional(options.top_p)}});
-    chances = where(chances < least, 0, chances);
+        apply<AnyTensor>(kNucleus, {probabilities}, {{"top_p", std::optional(options.top_p)}});
+    probabilities = where(probabilities < least, 0, probabilities);
   }
-  const AnyTensor winner = race(chances, seeds, options);
+  const AnyTensor winner = race(probabilities, seeds, options);
   return squeeze(where(isfinite(largest), kept ? gather(classes.indices, -1, winner) : winner, -1),
                  -1);
 }
 
 }  // namespace
 
-// The least chance that top_p keeps in each row.
+// The least probability that top_p keeps in each row.
 constexpr Op kNucleus = {
     .name = "sample.nucleus",
-    .inputs = {in::array("chances")},
+    .inputs = {in::array("probabilities")},
     .attributes = {attr<std::optional<double>>("top_p")},
     .effects = Effects::none,
     .independence = Independence::sequences,

@@ -9,6 +9,7 @@
 #include "src/core/ragged/batch_arguments.h"
 #include "src/core/tensor/shape.h"
 #include "src/core/tensor/tensor_impl.h"
+#include "src/ops/views/move_dim.h"
 
 namespace jagged {
 namespace {

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <numeric>
 #include <string_view>
 #include <vector>
 
 #include "jagged/views.h"
-#include "kernels/interface/segments.h"
+#include "kernels/interface/reductions/segments.h"
 #include "src/ops/operand.h"
 
 // What the operations along one dimension share.
@@ -14,17 +13,6 @@ namespace jagged {
 
 // `dim` as a number from 0. Throws for the batch's dimension, which would mix sequences.
 int64_t feature_or_ragged_dim(std::string_view operation, const JaggedTensor& x, int64_t dim);
-
-// A view with dimension `from` at `to`, and the others in their order.
-template <class AnyTensor>
-AnyTensor with_dim_moved(const AnyTensor& x, int64_t from, int64_t to) {
-  if (from == to) return x;
-  std::vector<int64_t> dims(x.dim());
-  std::iota(dims.begin(), dims.end(), 0);
-  dims.erase(dims.begin() + from);
-  dims.insert(dims.begin() + to, from);
-  return permute(x, dims);
-}
 
 // A call along a dimension of a JaggedTensor, in the form that the Ops take: with the ragged
 // dimension at 1, unless it is already in front of `dim`. The kernels' order of summation follows

@@ -4,7 +4,7 @@
 #include "jagged/loss.h"
 #include "jagged/normalization.h"
 #include "jagged/sequences.h"
-#include "kernels/interface/dtype_dispatch.h"
+#include "kernels/interface/dtypes/dtype_dispatch.h"
 #include "src/core/ragged/ragged_impl.h"
 #include "src/core/runtime/fail.h"
 #include "src/core/tensor/shape.h"
@@ -61,8 +61,8 @@ void fill_losses(const Call& call, const AnyTensor& losses, Context::Impl& conte
   if constexpr (std::same_as<AnyTensor, JaggedTensor>) {
     first = JaggedTensor(first.dense(), losses.ragged(), losses.ragged_dim());
   }
-  const AnyTensor places = std::get<AnyTensor>((first + labels).value());
-  const Array picked = squeeze(embedding(places, view(all, {all.numel(), 1})), -1);
+  const AnyTensor indices = std::get<AnyTensor>((first + labels).value());
+  const Array picked = squeeze(embedding(indices, view(all, {all.numel(), 1})), -1);
   copy_(losses, std::get<AnyTensor>(where(ignored, 0, 0 - picked).value()));
 }
 
@@ -75,10 +75,10 @@ void launch_loss(const Call& call, const Values& results, Context::Impl& context
 
 void loss_gradient(Backward& backward) {
   const Array logits = widened(backward.input(kLogits));
-  const Array chances = logits.visit([](const auto& x) { return softmax(x, -1); });
+  const Array probabilities = logits.visit([](const auto& x) { return softmax(x, -1); });
   const Array is_label = eq(unsqueeze(backward.input(kLabels), -1),
                             arange(logits.size(-1), DType::int64, logits.device()));
-  const Array gradient = (chances - is_label) * unsqueeze(backward.cotangent(), -1);
+  const Array gradient = (probabilities - is_label) * unsqueeze(backward.cotangent(), -1);
   backward.give(kLogits, where(unsqueeze(is_ignored(backward.call), -1), 0, gradient));
 }
 

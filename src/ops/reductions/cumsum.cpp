@@ -1,5 +1,5 @@
 #include "jagged/reductions.h"
-#include "kernels/interface/reductions.h"
+#include "kernels/interface/reductions/reductions.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/tensor/shape.h"
 #include "src/ops/gradient.h"

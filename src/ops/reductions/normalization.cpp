@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "jagged/copy.h"
-#include "kernels/interface/reductions.h"
+#include "kernels/interface/reductions/reductions.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/tensor/shape.h"
 #include "src/core/tensor/tensor_impl.h"

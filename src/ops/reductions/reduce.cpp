@@ -6,13 +6,14 @@
 #include "jagged/reductions.h"
 #include "jagged/sequences.h"
 #include "jagged/views.h"
-#include "kernels/interface/reductions.h"
+#include "kernels/interface/reductions/reductions.h"
 #include "src/core/runtime/context_impl.h"
 #include "src/core/tensor/shape.h"
 #include "src/ops/gradient.h"
 #include "src/ops/reductions/along.h"
 #include "src/ops/reductions/reduce_over.h"
 #include "src/ops/table.h"
+#include "src/ops/views/move_dim.h"
 #include "src/ops/vmap/rules.h"
 
 namespace jagged {
@@ -33,10 +34,10 @@ Type reduced_type(const Call& call, Reduction reduction) {
 
   const Shape kept = call.attribute<bool>("keepdim") ? Shape{1} : Shape{};
   if (x.batch() != nullptr && dim == x.batch()->ragged_dim()) {
-    // The ragged dimension's place in the caller's order changes nothing in memory.
-    const auto place = call.attribute<int64_t>("kept_at");
+    // The ragged dimension's position in the caller's order changes nothing in memory.
+    const auto position = call.attribute<int64_t>("kept_at");
     const Shape sizes = with_size(x.batch()->values().sizes(), 0, x.batch()->size(0));
-    return TensorType{dtype, splice(sizes, place, place, kept)};
+    return TensorType{dtype, splice(sizes, position, position, kept)};
   }
   const int64_t feature = x.feature_dim(call.name, dim);
   return x.result(dtype, splice(x.value_sizes(), feature, feature + 1, kept));
@@ -73,14 +74,14 @@ void reduce_gradient(Backward& backward, Reduction reduction) {
     if (dim != kAllDims) return sum_along(flags, dim);
     return flags.visit([](const auto& own) { return sum(own); });
   };
-  if (reduction == Reduction::sum) return backward.give(0, stretched_to(g, x));
+  if (reduction == Reduction::sum) return backward.give(0, broadcast_like(g, x));
   if (reduction == Reduction::mean) {
     // The host does not know how many tokens lengths on a GPU make.
     const bool is_counted =
         dim == kAllDims && x.batch() != nullptr && x.jagged().ragged().device().is_cuda();
     const Array one = ones({}, DType::boolean, x.device());
-    const Array elements = is_counted ? count(stretched_to(one, x)) : elements_reduced(x, dim);
-    return backward.give(0, stretched_to(to(widened(g) / elements, x.dtype()), x));
+    const Array elements = is_counted ? count(broadcast_like(one, x)) : elements_reduced(x, dim);
+    return backward.give(0, broadcast_like(to(widened(g) / elements, x.dtype()), x));
   }
   if (reduction == Reduction::prod) {
     // The product of the others, which a 0 cannot get by division.

@@ -9,6 +9,7 @@
 #include "jagged/views.h"
 #include "src/ops/nested/levels.h"
 #include "src/ops/reductions/along.h"
+#include "src/ops/views/move_dim.h"
 
 namespace jagged {
 namespace {

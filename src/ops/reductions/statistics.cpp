@@ -11,14 +11,6 @@
 namespace jagged {
 namespace {
 
-// `reduce` stands for all the overloads of a reduction.
-template <class Reduce>
-Array kept_along(const Array& x, int64_t dim, const Reduce& reduce) {
-  constexpr ReduceOptions kKeep = {.keepdim = true};
-  if (x.is_ragged_in(dim)) return reduce(x.jagged(), kRaggedDim, kKeep);
-  return x.visit([&](const auto& own) { return reduce(own, dim, kKeep); });
-}
-
 Array max_along(const Array& x, int64_t dim) {
   return kept_along(x, dim, [](const auto&... arguments) { return max(arguments...); });
 }

@@ -2,6 +2,7 @@
 // their types itself.
 
 #include "src/core/ragged/ragged_impl.h"
+#include "src/ops/batching/scatter.h"
 #include "src/ops/gradient.h"
 #include "src/ops/table.h"
 #include "src/ops/vmap/rules.h"
@@ -44,26 +45,9 @@ constexpr Op accessor(std::string_view name, Parameter input, void (*gradient)(B
   };
 }
 
-// The holes of a view may be tokens of what it views, but a batch's gradient has no room for them.
-// A NaN there is let pass: it is zero times whatever the hole held.
 void values_gradient(Backward& backward) {
   const JaggedTensor& x = backward.call.jagged(0);
-  const auto as_batch = [&](const Tensor& values) {
-    return JaggedTensor(values, x.ragged(), x.ragged_dim());
-  };
-  Tensor g = backward.cotangent().dense();
-  const bool may_have_holes =
-      !is_known_packed(x.ragged()) ||
-      (!x.ragged().device().is_cuda() &&
-       !known_equal(g.size(x.ragged_dim() - 1), x.ragged().num_tokens()));
-  if (may_have_holes) {
-    const Tensor is_reached = abs(stop_gradient(g)) > 0;
-    const Array zero = zeros_unless(
-        sum(is_reached) > sum(as_batch(is_reached)),
-        "x.values(), whose holes may get no gradient (use contiguous(x).values() in a loss)");
-    g = g + to(zero.dense(), g.dtype());
-  }
-  backward.give(0, as_batch(g));
+  backward.give(0, gradient_of_tokens(backward.cotangent().dense(), x.ragged(), x.ragged_dim()));
 }
 
 void construction_gradient(Backward& backward) {

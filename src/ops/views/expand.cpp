@@ -1,14 +1,14 @@
 #include "src/ops/views/expand.h"
-#include "src/core/symbols/tracer.h"
-#include "src/ops/gradient.h"
-#include "src/ops/operand.h"
 
 #include <algorithm>
 
 #include "jagged/views.h"
+#include "src/core/symbols/tracer.h"
 #include "src/core/tensor/shape.h"
 #include "src/core/tensor/tensor_impl.h"
 #include "src/ir/op.h"
+#include "src/ops/gradient.h"
+#include "src/ops/operand.h"
 #include "src/ops/table.h"
 #include "src/ops/vmap/rules.h"
 
@@ -59,7 +59,7 @@ bool is_expandable(const Shape& sizes, const Shape& shape) {
   return sizes.size() <= shape.size() && std::equal(sizes.rbegin(), sizes.rend(), shape.rbegin(),
                                                     [](const SymInt& from, const SymInt& to) {
                                                       if (to.is_nested()) return from == to;
-                                                      return to == -1 || stretches_to(from, to);
+                                                      return to == -1 || broadcasts_to(from, to);
                                                     });
 }
 

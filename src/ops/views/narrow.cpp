@@ -9,6 +9,7 @@
 #include "src/ir/op.h"
 #include "src/ops/batching/offsets_rule.h"
 #include "src/ops/batching/padded_batch.h"
+#include "src/ops/batching/scatter.h"
 #include "src/ops/gradient.h"
 #include "src/ops/table.h"
 #include "src/ops/vmap/rules.h"
@@ -82,17 +83,18 @@ Values view_narrowed(const Call& call, const Types& types) {
       .width = width,
       .pitch = pitch,
       .capacity = values.size(0).value()};
-  return {values, place_sequences(call, {.formula = rule,
-                                         .count = padded.size(0).value(),
-                                         .device = std::get<RaggedType>(types[1]).device,
-                                         .length_bound = width,
-                                         .token_bound = padded.size(0).value() * width})};
+  return {values, build_ragged(call, {.formula = rule,
+                                      .count = padded.size(0).value(),
+                                      .device = std::get<RaggedType>(types[1]).device,
+                                      .length_bound = width,
+                                      .token_bound = padded.size(0).value() * width})};
 }
 
 // The zeros may have other strides than the input had, and their view then has other offsets.
 void narrow_gradient(Backward& backward) {
   const Array padded = backward.input(kPadded);
-  const JaggedTensor tokens(backward.cotangent().dense(), std::get<Ragged>(backward.results[1]));
+  const JaggedTensor tokens =
+      gradient_of_tokens(backward.cotangent().dense(), std::get<Ragged>(backward.results[1]), 1);
   const Tensor whole = zeros(padded.sizes(), padded.dtype(), padded.device());
   const Values view = backward.again({whole});
   const JaggedTensor rows(std::get<Tensor>(view[0]), std::get<Ragged>(view[1]));

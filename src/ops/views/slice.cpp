@@ -113,20 +113,22 @@ Types slice_each_type(const Call& call) {
 Values view_slice_of_each(const Call& call, const Types& /*types*/) {
   const JaggedTensor& x = call.jagged(kSliced);
   const Ragged& ragged = x.ragged();
-  const kernels::SliceOfEach rule{x.size(0).value(), ragged.offsets().data<int64_t>(),
-                                  ragged.lengths().data<int64_t>(), call.size(kStart).value(),
-                                  call.has(kStop) ? call.size(kStop).value() : kMaxElements};
+  const kernels::SliceOfEach rule{
+      {x.size(0).value(), ragged.offsets().data<int64_t>(), ragged.lengths().data<int64_t>()},
+      call.size(kStart).value(),
+      call.has(kStop) ? call.size(kStop).value() : kMaxElements};
   const int64_t most_each =
       std::min(rule.stop >= 0 ? rule.stop : kMaxElements,
                rule.start < 0 ? -std::max(rule.start, -kMaxElements) : kMaxElements);
   const int64_t most =
-      std::min(most_each, kMaxElements / std::max<int64_t>(rule.count, 1) + 1) * rule.count;
+      std::min(most_each, kMaxElements / std::max<int64_t>(rule.whole.count, 1) + 1) *
+      rule.whole.count;
   const Ragged sliced =
-      place_sequences(call, {.formula = rule,
-                             .count = rule.count,
-                             .device = ragged.device(),
-                             .length_bound = std::min(length_bound(ragged), most_each),
-                             .token_bound = std::min(token_bound(ragged), most)});
+      build_ragged(call, {.formula = rule,
+                          .count = rule.whole.count,
+                          .device = ragged.device(),
+                          .length_bound = std::min(length_bound(ragged), most_each),
+                          .token_bound = std::min(token_bound(ragged), most)});
   if (ragged.device().is_cuda()) return {x.values(), sliced};
   const std::vector<int64_t>& offsets = host_offsets(sliced);
   return part_of(x, {offsets.begin(), offsets.end() - 1}, host_lengths(sliced));

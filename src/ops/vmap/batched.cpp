@@ -53,7 +53,7 @@ Batched with_varying_dims(const Batched& x, const Shape& target, const Dims& wan
   const Tensor values = exact_values(x.carrier.jagged());
   if (own.front() == wanted.front()) return x.with(repeated_over(values, pairs), sizes);
   const Tensor starts =
-      exact_values(repeated_over(first_tokens(x.carrier.jagged()), row_positions));
+      exact_values(repeated_over(packed_starts(x.carrier.jagged()), row_positions));
   return x.with(embedding(pairs + starts, as_table(values)), sizes);
 }
 
@@ -86,7 +86,7 @@ Batched taken(const Batched& table, const Batched& ids) {
   Sequences& sequences = *table.sequences;
   const JaggedTensor* batch = table.carrier.batch();
   const Tensor starts =
-      batch != nullptr ? first_tokens(*batch)
+      batch != nullptr ? packed_starts(*batch)
                        : arange(sequences.count(), DType::int64, table.device()) * table.sizes[0];
   const Tensor rows = batch != nullptr ? contiguous(table.with_features({width}).jagged()).values()
                                        : reshape(table.carrier.dense(),
@@ -247,7 +247,7 @@ std::optional<Batched> Batched::reshaped(const Shape& target) const {
 std::optional<Batched> Batched::gathered(int64_t dim, const Batched& ids) const {
   Dims others = varying_dims();
   std::erase(others, dim);
-  if (others.size() > 1 || others.size() + ids.varying_dims().size() > kMostVaryingDims) {
+  if (others.size() > 1 || others.size() + ids.varying_dims().size() > kMaxVaryingDims) {
     return std::nullopt;
   }
   const SymInt& size = sizes[dim];

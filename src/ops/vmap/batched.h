@@ -19,7 +19,7 @@ namespace jagged {
 //
 // So moving a varying dimension, or adding one of size 1, records nothing.
 struct Batched {
-  static constexpr size_t kMostVaryingDims = 2;
+  static constexpr size_t kMaxVaryingDims = 2;
 
   Sequences* sequences;
   Array carrier;

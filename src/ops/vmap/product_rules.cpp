@@ -151,7 +151,7 @@ void vmap_depthwise(Batching& batching) {
   Sequences& sequences = batching.sequences;
   const JaggedTensor rows = contiguous(table.with_features({table.sizes[1]}).jagged());
   const Batched moved =
-      map_elements(std::plus(), batching.whole(1), Batched{&sequences, first_tokens(rows), {}});
+      map_elements(std::plus(), batching.whole(1), Batched{&sequences, packed_starts(rows), {}});
   const Array windows = moved.with_features(sequences.features(moved.sizes));
   if (const std::optional<Values> inputs = batching.inputs_with({rows.values(), windows.value()})) {
     batching.give(moved, batching.call_with(*inputs)[0]);

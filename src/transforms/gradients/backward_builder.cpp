@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/core/runtime/fail.h"
+#include "src/ops/batching/scatter.h"
 #include "src/ops/gradient.h"
 
 namespace jagged::tracing {
@@ -11,7 +12,7 @@ BackwardBuilder::BackwardBuilder(Recorder& recorder, const Tape& tape)
     : recorder_(recorder),
       graph_(recorder.graph()),
       tape_(tape),
-      outer_site_(recorder.ruling_site()),
+      outer_site_(recorder.call_site_override()),
       is_active_(graph_.variables.size()),
       gradients_(is_active_.size()),
       written_until_(is_active_.size()) {
@@ -33,7 +34,7 @@ Values BackwardBuilder::run(const Values& cotangents) && {
   seed(cotangents);
   find_active();
   for (size_t position = tape_.end; position-- > tape_.begin;) step_back(position);
-  recorder_.ruling_site() = outer_site_;
+  recorder_.call_site_override() = outer_site_;
   Values gradients;
   for (const VariableId id : tape_.sources)
     gradients.push_back(id != kNone ? hand_out(id) : Value());
@@ -78,7 +79,7 @@ void BackwardBuilder::find_active() {
 
 void BackwardBuilder::refuse_write(size_t position) {
   const Node& node = graph_.nodes[position];
-  recorder_.ruling_site() = node.call_site;
+  recorder_.call_site_override() = node.call_site;
   if (const auto rule = recorder_.gradients().writing_rules.find(position);
       rule != recorder_.gradients().writing_rules.end()) {
     return recorder_.obstruct(
@@ -102,7 +103,7 @@ void BackwardBuilder::step_back(size_t position) {
   if (std::ranges::none_of(graph_.nodes[position].defined(), is_reached)) return;
   // A copy, since the rule adds nodes.
   const Node node = graph_.nodes[position];
-  recorder_.ruling_site() = node.call_site;
+  recorder_.call_site_override() = node.call_site;
   if (node.op->gradient == nullptr) {
     return recorder_.obstruct(
         fmt::format("{} has no gradient rule; put its inputs in stop_gradient if none is needed",

@@ -6,7 +6,7 @@
 
 namespace jagged::tracing {
 
-// A stretch of a trace to take gradients through.
+// A part of a trace to take gradients through.
 struct Tape {
   // Positions among the nodes.
   size_t begin = 0;
@@ -24,7 +24,7 @@ class BackwardBuilder {
   BackwardBuilder(Recorder& recorder, const Tape& tape);
   BackwardBuilder(const BackwardBuilder&) = delete;
   BackwardBuilder& operator=(const BackwardBuilder&) = delete;
-  ~BackwardBuilder() { recorder_.ruling_site() = outer_site_; }
+  ~BackwardBuilder() { recorder_.call_site_override() = outer_site_; }
 
   // As detail::BackwardPass::run.
   Values run(const Values& cotangents) &&;

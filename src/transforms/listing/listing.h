@@ -59,6 +59,6 @@ struct Listing {
 };
 
 // Makes its calls again, to run or to be recorded. Throws if a condition does not hold.
-Values replay(const Listing& listing, const Values& arguments);
+Values run_listing(const Listing& listing, const Values& arguments);
 
 }  // namespace jagged::tracing

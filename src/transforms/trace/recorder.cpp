@@ -243,7 +243,7 @@ bool Recorder::may_overlap(const Value& a, const Value& b) {
 }
 
 int Recorder::call_site() {
-  if (ruling_site_ && KnownSource::text().empty()) return *ruling_site_;
+  if (call_site_override_ && KnownSource::text().empty()) return *call_site_override_;
   CallSite site{.known = std::string(KnownSource::text())};
   if (site.known.empty()) site.known = function_.source();
   if (site.known.empty()) site = CallSite::here(frame_);

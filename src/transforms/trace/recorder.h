@@ -53,7 +53,7 @@ class Recorder final : public Tracer {
   void withdraw(VariableId id);
 
   // While a rule runs, the call site of the node that it is for.
-  std::optional<int>& ruling_site() { return ruling_site_; }
+  std::optional<int>& call_site_override() { return call_site_override_; }
   Graph& graph() { return graph_; }
   Gradients& gradients() { return gradients_; }
   // These two only when examining.
@@ -65,6 +65,7 @@ class Recorder final : public Tracer {
   void will_read(const Tensor& x) override { captured_.will_read(x); }
   void will_expose(const Tensor& x) override { captured_.will_expose(x); }
   bool may_overlap(const Value& a, const Value& b) override;
+  bool share_owner(const Value& a, const Value& b) override { return owner_of(a) == owner_of(b); }
   bool is_differentiating() const override { return gradients_.open_tapes > 0; }
   int call_site() override;
   void obstruct(const std::string& problem) override;
@@ -136,7 +137,7 @@ class Recorder final : public Tracer {
   Graph graph_;
   CapturedTensors captured_;
   Gradients gradients_;
-  std::optional<int> ruling_site_;
+  std::optional<int> call_site_override_;
   std::vector<Examination::Obstacle> obstacles_;
   std::vector<Note> notes_;
   std::map<CallSite, int> call_sites_;

@@ -18,7 +18,7 @@ std::optional<std::vector<Batched>> Batcher::run(const std::vector<VariableId>& 
   plan(results);
   prepare_tables();
   for (const Node& node : body_.nodes) {
-    body_.recorder().ruling_site() = node.call_site;
+    body_.recorder().call_site_override() = node.call_site;
     if ((is_needed(node, Form::table) && !record_table(node)) ||
         (is_needed(node, Form::value) && !record(node))) {
       failure_ = fmt::format("{} has no rule for this case", node.op->public_name());
@@ -100,7 +100,7 @@ bool Batcher::record(const Node& node) {
     const Variable& x = body_.variable(id);
     is_dense &= x.kind == Variable::Kind::tensor;
     return x.kind == Variable::Kind::tensor
-               ? body_.sequences().varying_dims(body_.sizes(id)).size() <= Batched::kMostVaryingDims
+               ? body_.sequences().varying_dims(body_.sizes(id)).size() <= Batched::kMaxVaryingDims
                : body_.is_mapped(id);
   };
   if (!std::ranges::all_of(node.results, is_fit) ||

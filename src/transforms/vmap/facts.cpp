@@ -15,7 +15,7 @@ double as_double(const Scalar& x) {
   return std::visit([](auto value) { return static_cast<double>(value); }, x.value());
 }
 
-std::optional<int64_t> place_after_reshape(const Shape& from, int64_t dim, const Shape& to) {
+std::optional<int64_t> dim_after_reshape(const Shape& from, int64_t dim, const Shape& to) {
   for (int64_t at = 0; at < std::ssize(to); ++at) {
     if (survives_reshape(from, dim, to, at)) return at;
   }
@@ -114,7 +114,7 @@ std::optional<Formula> Facts::infer_view(const Node& node, const Formula& x) con
   const Shape& from = body_.sizes(node.inputs[0].variable);
   const Shape& to = body_.sizes(node.results[0]);
   if (is_dense_reshape(node.op)) {
-    return x.moved([&](int64_t dim) { return place_after_reshape(from, dim, to); });
+    return x.moved([&](int64_t dim) { return dim_after_reshape(from, dim, to); });
   }
   if (node.op == &kPermute) {
     const Dims& dims = node.call().attribute<Dims>("dims");

@@ -9,7 +9,7 @@
 namespace jagged::tracing {
 namespace {
 
-constexpr size_t kMostPieces = 16;
+constexpr size_t kMaxPieces = 16;
 // With these, no length that fits in memory overflows an int32 or leaves a double's exact range.
 constexpr int64_t kSteepest = 16;
 constexpr double kLargestInteger = 1 << 30;
@@ -62,9 +62,9 @@ std::optional<Formula> Formula::moved(
     const std::function<std::optional<int64_t>(int64_t)>& moved) const {
   Formula result = *this;
   for (int64_t& dim : result.dims) {
-    const std::optional<int64_t> place = moved(dim);
-    if (!place) return std::nullopt;
-    dim = *place;
+    const std::optional<int64_t> position = moved(dim);
+    if (!position) return std::nullopt;
+    dim = *position;
   }
   if (std::ranges::is_sorted(result.dims)) return result;
   std::ranges::reverse(result.dims);
@@ -97,7 +97,7 @@ std::optional<Formula> Formula::tidied() && {
            (std::max(std::abs(x.line.per_i), std::abs(x.line.per_j)) > kSteepest ||
             std::abs(x.line.constant) > kLargestInteger);
   };
-  if (pieces.size() > kMostPieces || std::ranges::any_of(pieces, is_wild)) return std::nullopt;
+  if (pieces.size() > kMaxPieces || std::ranges::any_of(pieces, is_wild)) return std::nullopt;
   if (constant()) dims.clear();
   return std::move(*this);
 }

@@ -41,7 +41,7 @@ struct Formula {
   // Whether only j - i matters.
   bool follows_offset() const;
 
-  // The same elements after a view. `moved` gives each dimension's new place, if it has one.
+  // The same elements after a view. `moved` gives each dimension's new position, if it has one.
   std::optional<Formula> moved(const std::function<std::optional<int64_t>(int64_t)>& moved) const;
   Formula sliced(int64_t dim, int64_t start) const;
 

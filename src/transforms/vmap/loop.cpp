@@ -60,7 +60,7 @@ void launch_loop(const Call& call, const Values& results, Context::Impl& context
       if (is_mapped_argument(call, i)) arguments[i] = sequence_of(arguments[i], sequence);
     }
     try {
-      const Values own = tracing::replay(body_of(call), arguments);
+      const Values own = tracing::run_listing(body_of(call), arguments);
       for (size_t i = 0; i < results.size(); ++i) {
         copy_(std::get<Tensor>(sequence_of(results[i], sequence)),
               to(std::get<Tensor>(own.at(i)), context.device));
@@ -72,13 +72,13 @@ void launch_loop(const Call& call, const Values& results, Context::Impl& context
   }
 }
 
-class ReplayedBody final : public detail::Traceable {
+class ListedBody final : public detail::Traceable {
  public:
-  explicit ReplayedBody(const tracing::Listing& body) : body_(body) {}
+  explicit ListedBody(const tracing::Listing& body) : body_(body) {}
 
   std::vector<std::string> names() const override { return {}; }
   detail::Returned call(Values symbolic) const override {
-    return {.leaves = tracing::replay(body_, symbolic), .output_tree = {}};
+    return {.leaves = tracing::run_listing(body_, symbolic), .output_tree = {}};
   }
 
  private:
@@ -102,7 +102,7 @@ void loop_gradient(Backward& backward) {
   }
   const auto of_one = [&](const Values& own) {
     auto next = own.begin();
-    ReplayedBody body(body_of(call));
+    ListedBody body(body_of(call));
     body.leaves = arguments;
     body.differentiation = {.wanted = wanted};
     for (size_t i = 0; i < arguments.size(); ++i) {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "kernels/interface/attention.h"
+#include "kernels/interface/attention/attention.h"
 #include "src/ops/table.h"
 #include "src/transforms/vmap/attention_pattern.h"
 
@@ -15,7 +15,7 @@ using Bias = AttentionPattern::Bias;
 using detail::Elementwise;
 
 // Bounds the search, which may try both sides of each sum.
-constexpr int kMostSteps = 256;
+constexpr int kMaxSteps = 256;
 
 // Beside this, float32 keeps nothing of a score that a softmax could use.
 bool is_masking(std::optional<double> x, DType dtype) {
@@ -141,8 +141,7 @@ class AttentionMatcher {
   // `factor` is what the variable is multiplied by on its way to the softmax, or to the cap's tanh.
   bool match_scores(VariableId id, double factor, AttentionPattern& pattern) {
     const Node* node = source_of(id);
-    if (node == nullptr || ++steps_ > kMostSteps || !(factor > 1e-20 && factor < 1e20))
-      return false;
+    if (node == nullptr || ++steps_ > kMaxSteps || !(factor > 1e-20 && factor < 1e20)) return false;
     if (node->op == &kMatmul) return match_product(*node, factor, pattern);
     if (!node->op->elementwise) return false;
     for (size_t k = 0; k < node->inputs.size(); ++k) {
@@ -207,7 +206,7 @@ class AttentionMatcher {
 
   // The parts of a sum may each take a faster way.
   bool add_bias(VariableId id, Bias like, AttentionPattern& pattern) {
-    if (id == kNone || ++steps_ > kMostSteps) return false;
+    if (id == kNone || ++steps_ > kMaxSteps) return false;
     const Node* node = facts_.formula(id) == nullptr ? body_.producer(id) : nullptr;
     const auto is_tensor = [&](size_t k) { return node->inputs[k].variable != kNone; };
     const auto add_part = [&](size_t k) {

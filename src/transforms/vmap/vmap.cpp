@@ -12,6 +12,7 @@
 #include "src/core/runtime/fail.h"
 #include "src/ops/nested/levels.h"
 #include "src/ops/reductions/along.h"
+#include "src/ops/views/move_dim.h"
 #include "src/transforms/vmap/batcher.h"
 #include "src/transforms/vmap/length_checks.h"
 #include "src/transforms/vmap/loop.h"
@@ -51,7 +52,7 @@ class Mapping {
       : recorder_(recorder), arguments_(arguments), sequences_(count_sequences(arguments)) {}
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
-  ~Mapping() { recorder_.ruling_site() = outer_site_; }
+  ~Mapping() { recorder_.call_site_override() = outer_site_; }
 
   std::vector<MappedResult> run(const std::function<Values(const Values&)>& function) {
     const int own_site = recorder_.call_site();
@@ -63,9 +64,9 @@ class Mapping {
     body.take_back(stand_in_ids_);
     for (const VariableId id : results) check_result(body, id);
 
-    recorder_.ruling_site() = own_site;
+    recorder_.call_site_override() = own_site;
     const std::vector<Batched> batched = record(body, results);
-    recorder_.ruling_site() = own_site;
+    recorder_.call_site_override() = own_site;
     std::vector<MappedResult> mapped;
     mapped.reserve(results.size());
     for (size_t i = 0; i < results.size(); ++i) {
@@ -122,7 +123,7 @@ class Mapping {
       fail(kVmapName, "the shape {} of a result depends on data, and not on the length alone",
            sizes);
     }
-    if (sequences_.varying_dims(sizes).size() > Batched::kMostVaryingDims) {
+    if (sequences_.varying_dims(sizes).size() > Batched::kMaxVaryingDims) {
       fail(kVmapName, "the shape {} of a result has more than two sizes that vary", sizes);
     }
   }
@@ -142,7 +143,7 @@ class Mapping {
   std::vector<Batched> record(Body& body, const std::vector<VariableId>& results) {
     std::vector<Guard> on_data;
     for (const Guard& guard : body.guards) {
-      recorder_.ruling_site() = guard.call_site;
+      recorder_.call_site_override() = guard.call_site;
       if (body.depends_on_data(guard.a) || body.depends_on_data(guard.b)) {
         on_data.push_back(guard);
       } else if (!guard.is_implied) {
@@ -179,7 +180,7 @@ class Mapping {
   }
 
   Recorder& recorder_;
-  const std::optional<int> outer_site_ = recorder_.ruling_site();
+  const std::optional<int> outer_site_ = recorder_.call_site_override();
   const Values& arguments_;
   Sequences sequences_;
   // By nested int.

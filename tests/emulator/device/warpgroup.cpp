@@ -14,7 +14,7 @@
 namespace jagged::emulator {
 namespace {
 
-constexpr int kMostColumns = 128;
+constexpr int kMaxColumns = 128;
 
 struct Started {
   Product product;
@@ -73,7 +73,7 @@ void finish(const Started& started) {
   const Product& product = started.product;
   const bool is_float16 = product.is_float16;
   float a[16][16];
-  float b[16][kMostColumns];
+  float b[16][kMaxColumns];
   if (product.a_registers != nullptr) {
     for (int i = 0; i < kLanes * 8; ++i) {
       const int lane = i / 8;
@@ -91,7 +91,7 @@ void finish(const Started& started) {
     for (int i = 0; i < 32; ++i)
       left.read(first_row + i / 2, i % 2, is_float16, &a[i / 2][i % 2 * 8L], 1);
     for (int i = 0; i < 2 * product.columns; ++i)
-      columns.read(i / 2, i % 2, is_float16, &b[i % 2 * 8L][i / 2], kMostColumns);
+      columns.read(i / 2, i % 2, is_float16, &b[i % 2 * 8L][i / 2], kMaxColumns);
   }
 
   using Piece = Eigen::Array<float, 8, 1>;

@@ -53,7 +53,7 @@ using Results = std::vector<jagged::NamedTensor>;
 
 size_t probe_logits(const Decoder& decoder, const Batches& batches, int64_t chunk,
                     Results& results) {
-  const Model& model = decoder.impl().model;
+  const Model& model = impl_of(decoder).model;
   const auto program = jagged::compile(
       [&](const JaggedTensor& ids, const jagged::PagedKV& kv, const jagged::Tensor& whole_lengths) {
         return model.head(model(ids, kv, whole_lengths));

@@ -143,12 +143,12 @@ Tensor padded(const NodeCall& call, Tensor x, int64_t axis, const SymInt& before
   if (mode == "constant") return filled_around(call, x, axis, before, after);
   x = slice(x, axis, left - before, x.size(axis) + after - right);
   const SymInt size = x.size(axis);
-  const Tensor places = arange(-left, size + right, 1, DType::int64, x.device());
-  if (mode == "edge") return index_select(x, axis, clamp(places, 0, size - 1));
-  if (mode == "wrap") return index_select(x, axis, remainder(places, size));
+  const Tensor positions = arange(-left, size + right, 1, DType::int64, x.device());
+  if (mode == "edge") return index_select(x, axis, clamp(positions, 0, size - 1));
+  if (mode == "wrap") return index_select(x, axis, remainder(positions, size));
   if (mode != "reflect") call.refuse("the mode " + io::quote(mode) + " is unknown");
   const SymInt period = sym_max(2 * size - 2, 1);
-  const Tensor phase = remainder(places, period);
+  const Tensor phase = remainder(positions, period);
   return index_select(x, axis, minimum(phase, period - phase));
 }
 
