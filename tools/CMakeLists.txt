@@ -23,6 +23,7 @@ function(add_tool name)
   target_link_libraries(jagged-${name} PRIVATE jagged_${name}_parts CLI11::CLI11)
   # It does little but read the command line, and optimising CLI11 takes long.
   target_compile_options(jagged-${name} PRIVATE -O0)
+  target_compile_definitions(jagged-${name} PRIVATE JAGGED_VERSION="${PROJECT_VERSION}")
 endfunction()
 
 add_tool(embed)
@@ -34,6 +35,7 @@ add_executable(jagged-inspect inspect/inspect.cpp)
 target_include_directories(jagged-inspect PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(jagged-inspect PRIVATE jagged fmt::fmt CLI11::CLI11)
 target_compile_options(jagged-inspect PRIVATE -O0)
+target_compile_definitions(jagged-inspect PRIVATE JAGGED_VERSION="${PROJECT_VERSION}")
 
 add_tool(serve)
 target_link_libraries(jagged_serve_parts

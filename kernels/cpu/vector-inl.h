@@ -77,11 +77,16 @@ HWY_INLINE void store_halves(Vec low_bits, void* to) {
 
 HWY_INLINE Vec as_floats(Bits x) { return hn::BitCast(kFloats, x); }
 
-// Drops the low kDropped bits, rounding to nearest even.
+// Rounds the bits above the low kDropped to nearest even. Those low bits then hold anything.
+template <int kDropped>
+HWY_INLINE Bits round_above(Bits x) {
+  const Bits odd = hn::And(hn::ShiftRight<kDropped>(x), bits(1));
+  return hn::Add(x, hn::Add(odd, bits((1U << (kDropped - 1)) - 1)));
+}
+
 template <int kDropped>
 HWY_INLINE Bits round_off(Bits x) {
-  const Bits odd = hn::And(hn::ShiftRight<kDropped>(x), bits(1));
-  return hn::ShiftRight<kDropped>(hn::Add(x, hn::Add(odd, bits((1U << (kDropped - 1)) - 1))));
+  return hn::ShiftRight<kDropped>(round_above<kDropped>(x));
 }
 
 HWY_INLINE Vec load(const BFloat16* from) {

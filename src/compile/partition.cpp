@@ -47,18 +47,18 @@ class Partitioner {
                                [&](VariableId id) { return is_backward(id); });
   }
   bool is_backward(const Guard& guard) const {
-    const auto has_late_symbol = [&](ExpressionId side) {
+    const auto has_backward_symbol = [&](ExpressionId side) {
       return std::ranges::any_of(symbols_.symbols_of(side),
                                  [&](ExpressionId id) { return is_backward(symbols_.symbol(id)); });
     };
-    return has_late_symbol(guard.a) || has_late_symbol(guard.b);
+    return has_backward_symbol(guard.a) || has_backward_symbol(guard.b);
   }
 
   std::span<const Input> gradients() const { return std::span(joint_.results).subspan(2 * count_); }
   SymInt size_of(ExpressionId id) const { return detail::Access::join<SymInt>(id, joint_.symbols); }
   void need(const Input& input);
   void need_expression(ExpressionId id);
-  Graph half(bool late) const;
+  Graph half(bool of_backward) const;
 
   const Graph& joint_;
   const Boundary& boundary_;
@@ -94,11 +94,11 @@ void Partitioner::need_expression(ExpressionId id) {
   }
 }
 
-Graph Partitioner::half(bool late) const {
+Graph Partitioner::half(bool of_backward) const {
   Graph graph = joint_;
   graph.symbols = std::make_shared<Symbols>(symbols_);
-  graph.symbols->keep_guards([&](const Guard& guard) { return is_backward(guard) == late; });
-  std::erase_if(graph.nodes, [&](const Node& node) { return is_backward(node) != late; });
+  graph.symbols->keep_guards([&](const Guard& guard) { return is_backward(guard) == of_backward; });
+  std::erase_if(graph.nodes, [&](const Node& node) { return is_backward(node) != of_backward; });
   graph.results.clear();
   return graph;
 }

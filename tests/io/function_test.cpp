@@ -146,6 +146,8 @@ TEST_F(DamagedFunction, AGraphThatBreaksARecordIsAnError) {
               fails_with("\"hardmax\", which this library lacks"));
   EXPECT_THAT([&] { with_graph_edited("\"integer\":2", "\"bool\":true"); },
               fails_with("such an attribute dim"));
+  EXPECT_THAT([&] { with_graph_edited("\"integer\":2", R"("choice":[7,"relu"])"); },
+              fails_with("an option has an unknown value"));
   EXPECT_THAT([&] { with_graph_edited("\"arguments\":[0]", "\"arguments\":[70]"); },
               fails_with("70 names nothing"));
   EXPECT_THAT([&] { with_graph_edited("\"steps\"", "\"stops\""); }, fails_with("not valid"));

@@ -55,6 +55,23 @@ TEST_P(TunedAttention, MatchesTheReferenceOnModelShapesAndAtTheLimits) {
   expect_matches_reference({x, x, x});
 }
 
+// The short kernel takes these rows in pieces. With more queries than keys, the first pieces are
+// blind.
+TEST_P(TunedAttention, ManyRowsOnFewKeysMatchTheReferenceAtAnyThreadCount) {
+  Random random(3);
+  for (const Ints& shape : {Ints{14, 2, 64}, {8, 1, 256}, {9, 3, 26}, {3, 3, 10}}) {
+    SCOPED_TRACE(testing::PrintToString(shape));
+    const Ints keys = {48, 17, 3, 20};
+    const Problem problem{before_guard_page(random.normal({48, 17, 45, 110}, {shape[0], shape[2]})),
+                          random.normal(keys, {shape[1], shape[2]}),
+                          random.normal(keys, {shape[1], shape[2]}),
+                          {.causal = true}};
+    expect_matches_reference(problem);
+    EXPECT_TRUE(same_bits(with_context({.threads = 1}, [&] { return problem.run().output; }),
+                          with_context({.threads = 7}, [&] { return problem.run().output; })));
+  }
+}
+
 // As in speculative decoding. The heads go together, in as many groups as the workspace needs.
 TEST_P(TunedAttention, FewQueriesOnLongKeysMatchTheReferenceAtAnyThreadCount) {
   Random random(2);

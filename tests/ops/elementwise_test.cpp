@@ -131,8 +131,9 @@ TEST_P(SimdElementwise, BFloat16IsFloat32RoundedOnce) {
   const Tensor b = flip(a, {0});
   const auto results = [](const Tensor& x, const Tensor& y) {
     // bfloat16 holds 0.5, but not 0.1.
-    return std::vector{-x,    abs(x),  relu(x),       x + y,         x - y,  x * y,
-                       x / y, x * 0.5, minimum(x, y), maximum(x, y), x * 0.1};
+    return std::vector{-x,      abs(x),     relu(x), x + y,         x - y,
+                       x * y,   x / y,      x * 0.5, minimum(x, y), maximum(x, y),
+                       x * 0.1, sigmoid(x), silu(x), gelu(x),       gelu(x, {Approximate::tanh})};
   };
   const std::vector<Tensor> narrow = results(a, b);
   const std::vector<Tensor> wide = results(to(a, DType::float32), to(b, DType::float32));

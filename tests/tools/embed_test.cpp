@@ -93,6 +93,10 @@ TEST(Embed, NamesTheLineThatIsNotUtf8) {
   program.expect_failure("a\nthe\rcat\r", kFiles, "line 2 has a carriage return");
 }
 
+TEST(Embed, TellsItsVersion) {
+  EXPECT_THAT(Program().run("", "--version"), ContainsRegex("^[0-9]+\\.[0-9]+\\.[0-9]+\n$"));
+}
+
 TEST(Embed, ChecksTheOutputBeforeAnythingElse) {
   const Program program;
   std::filesystem::create_symlink("texts.txt", program.tiny.folder() / "link");

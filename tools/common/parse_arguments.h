@@ -19,6 +19,7 @@ inline std::string to_plain_decimal(std::string& text) {
 
 // Gives an exit status if the program should end, having printed its help or what is wrong.
 inline std::optional<int> parse_arguments(CLI::App& app, int argc, char** argv) {
+  app.set_version_flag("--version", JAGGED_VERSION);
   for (CLI::Option* option : app.get_options()) {
     const std::string type = option->get_type_name();
     if (type.starts_with("INT") || type.starts_with("UINT")) {

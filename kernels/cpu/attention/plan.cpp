@@ -15,8 +15,6 @@ constexpr double kMinTaskCost = 1e6;
 constexpr double kMaxTaskCost = 4e9;
 // The last tasks decide how long threads wait for each other, so each gets many.
 constexpr double kTasksPerThread = 24;
-// A run of cheap segments takes one of this many parts of a thread's remaining work.
-constexpr double kRunsPerThread = 3;
 // A few rows are bound by reading, which is fastest with all heads together, so they are cut less.
 constexpr double kFewRowsTasksPerThread = 3;
 // Fetching a key or a query costs as much as multiplying it with this many of the other.

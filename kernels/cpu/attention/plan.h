@@ -18,20 +18,23 @@ namespace jagged::kernels::cpu {
 
 inline constexpr Span kEverything{0, kUnbounded};
 
-// The most rows, and the most keys, of a sequence that runs on the kernel for short ones.
+// The most keys of a sequence that runs on the kernel for short ones, and the most rows: as many
+// tokens, with eight query heads for each KV head.
 inline constexpr int64_t kShortLength = 48;
-static_assert(kShortLength <= kRowQuantum,
-              "only the wide kernel takes a part of a sequence's rows");
+inline constexpr int64_t kShortRows = 8 * kShortLength;
 
 // Up to this many rows, the wide kernel takes the heads together.
 inline constexpr int64_t kFewRows = kRowQuantum;
+
+// A run of cheap segments takes one of this many parts of a thread's remaining work.
+inline constexpr double kRunsPerThread = 3;
 
 enum class Kernel : uint8_t { narrow, short_sequence, wide };
 
 constexpr Kernel kernel_for(int64_t rows, int64_t keys) {
   if (rows <= 4 || (rows <= 12 && keys > kShortLength)) return Kernel::narrow;
-  return rows <= kShortLength && keys >= 1 && keys <= kShortLength ? Kernel::short_sequence
-                                                                   : Kernel::wide;
+  return rows <= kShortRows && keys >= 1 && keys <= kShortLength ? Kernel::short_sequence
+                                                                 : Kernel::wide;
 }
 
 // Either some whole segments, or a part of one.

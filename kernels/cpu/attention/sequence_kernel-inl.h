@@ -69,7 +69,9 @@ class SequenceKernel {
     const SequenceHeads query = x_.query;
     const Rows<float> buffer{work_.staged_queries, work_.key_pitch};
     const Vec scale = splat(factor);
-    const bool direct = query.feature_stride == 1 && query.size % kColumnsAtOnce<Float16> == 0;
+    // An odd size needs the buffer's zero after it, to make up the last pair of bfloat16 terms.
+    const bool direct =
+        query.feature_stride == 1 && query.size >= kColumnsAtOnce<Float16> && query.size % 2 == 0;
     for (int64_t first = tile.begin; first < tile.end; first += kLanes) {
       const Rows<float> columns{to + (first - tile.begin), kTileRows, transposed_size()};
       if (direct) {
@@ -79,8 +81,12 @@ class SequenceKernel {
             rows[i] = query.at<T>(in_flight().token(first + i), in_flight().head(first + i));
           });
           for (int64_t head = 0; head < heads; ++head) {
-            transpose_scaled(rows, head * x_.group * query.head_stride, query.size, scale,
-                             columns.of_head(head));
+            const int64_t at = head * x_.group * query.head_stride;
+            const int64_t last = query.size - kColumnsAtOnce<T>;
+            transpose_scaled(rows, at, last, scale, columns.of_head(head));
+            // These may overlap those before them.
+            transpose_scaled(rows, at + last, kColumnsAtOnce<T>, scale,
+                             columns.of_head(head).from(last));
           }
         });
         continue;

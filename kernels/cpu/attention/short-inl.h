@@ -20,20 +20,23 @@ class ShortKernel : SequenceKernel {
   using SequenceKernel::SequenceKernel;
 
   // `next` is the sequence that this worker takes next, if it is known.
-  void run(Span kv_heads, const Operands* next) {
+  void run(Span kv_heads, Span rows, const Operands* next) {
     if (next != nullptr) look_at(*next);
-    const int64_t step = heads_together();
-    for (int64_t first = kv_heads.begin; first < kv_heads.end; first += step) {
-      const Span heads = kv_heads.within({first, first + step});
-      if (in_flight().count() != heads.size() * pitch())
-        variant_.list_rows(heads.size(), {0, x_.rows}, pitch());
-      attend(heads);
-    }
+    for_each_block(rows, kRowQuantum, [&](Span some) HWY_ATTR {
+      rows_ = some.size();
+      const int64_t step = heads_together();
+      for (int64_t first = kv_heads.begin; first < kv_heads.end; first += step) {
+        const Span heads = kv_heads.within({first, first + step});
+        if (first == kv_heads.begin || heads.size() < step)
+          variant_.list_rows(heads.size(), some, pitch());
+        attend(heads);
+      }
+    });
   }
 
  private:
   // Rows in flight for each head.
-  int64_t pitch() const { return whole_vectors(x_.rows); }
+  int64_t pitch() const { return whole_vectors(rows_); }
 
   int64_t heads_together() const {
     // With more, these heads crowd each other out of the L1 cache.
@@ -58,12 +61,15 @@ class ShortKernel : SequenceKernel {
 
   void attend(Span heads) {
     const int64_t count = heads.size();
-    // Never empty, or another kernel would have been chosen.
-    const Span seen = mask().window({0, x_.rows}).within(x_.keys);
+    const Span seen = mask().window({0, rows_}).within(x_.keys);
     const Rows<float> scores{work_.scores, in_flight().count(), pitch()};
     start(heads);
+    if (seen.empty()) {
+      clear_sums({0, in_flight().count()});
+      return softmax_.finish(x_.output);
+    }
     const Rows<const float> keys = as_floats(x_.key, seen, heads, key_buffer());
-    for_each_block({0, x_.rows}, kTileRows, [&](Span tile) HWY_ATTR {
+    for_each_block({0, rows_}, kTileRows, [&](Span tile) HWY_ATTR {
       transpose_queries(tile, count, pitch(), variant_.query_scale(), work_.queries);
       score_across_lanes(
           {count, tile.size(), seen.size(), x_.key.size(), mask().stairs(tile, seen)},
@@ -72,8 +78,8 @@ class ShortKernel : SequenceKernel {
     });
     softmax_.update({0, in_flight().count()}, seen, scores, lookahead_);
 
-    const Product weighing{count, x_.rows, seen.size(), whole_vectors(x_.value.size()),
-                           mask().stairs({0, x_.rows}, seen)};
+    const Product weighing{count, rows_, seen.size(), whole_vectors(x_.value.size()),
+                           mask().stairs({0, rows_}, seen)};
     const Rows<const float> values = as_floats(x_.value, seen, heads, value_buffer());
     if (has_whole_vectors(x_.output.values)) {
       visit_float_dtype(x_.output.values.dtype,
@@ -93,7 +99,7 @@ class ShortKernel : SequenceKernel {
                                  Rows<const float> values) {
     const float* normalizers = softmax_.normalizers();
     const SequenceHeads& output = x_.output.values;
-    T* rows[kShortLength];
+    T* rows[kRowQuantum];
     for (int64_t row = 0; row < size.rows; ++row)
       rows[row] = output.at<T>(in_flight().token(row), in_flight().head(row));
     const int64_t head_stride = x_.group * output.head_stride;
@@ -108,6 +114,9 @@ class ShortKernel : SequenceKernel {
                    });
                  });
   }
+
+  // Of each head in flight.
+  int64_t rows_ = 0;
 };
 
 }  // namespace jagged::kernels::cpu::HWY_NAMESPACE

@@ -43,15 +43,14 @@ void run_task(const AttentionArgs& args, const Segments& segments, const Attenti
   for (int64_t i = task.segments.begin; i < task.segments.end; ++i) {
     const Operands x = operands(i);
     if (x.rows == 0) continue;
+    const Span rows = task.rows.within({0, x.rows});
     switch (kernel(i)) {
       case Kernel::narrow: NarrowKernel(args, workspace, x).run(task.kv_heads); break;
-      case Kernel::wide:
-        WideKernel(args, workspace, x).run(task.kv_heads, task.rows.within({0, x.rows}));
-        break;
+      case Kernel::wide: WideKernel(args, workspace, x).run(task.kv_heads, rows); break;
       case Kernel::short_sequence: {
         const bool continues = i + 1 < task.segments.end;
         const Operands next = operands(i + (continues ? 1 : 0));
-        ShortKernel(args, workspace, x).run(task.kv_heads, continues ? &next : nullptr);
+        ShortKernel(args, workspace, x).run(task.kv_heads, rows, continues ? &next : nullptr);
       }
     }
   }

@@ -31,7 +31,7 @@ struct Workspace {
     arena.take(staged_queries, kMaxLanes * key_pitch);
     arena.take(keys, kWideKeyBlock * key_pitch);
     arena.take(values, kWideKeyBlock * value_pitch);
-    arena.take(scores, std::max(kWideKeyBlock * kShortLength, kNarrowKeyBlock * rows));
+    arena.take(scores, std::max(kWideKeyBlock * kRowQuantum, kNarrowKeyBlock * rows));
     arena.take(sums, rows * value_pitch);
     for (float** array : {&max, &denominator, &rescale}) arena.take(*array, rows);
     variant = {args, relative, rows, arena};

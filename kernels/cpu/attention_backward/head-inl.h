@@ -172,7 +172,7 @@ class HeadBackward {
     cotangents_ = fetch(x_.cotangent.values, query_rows(), like_values(work_.cotangents));
     transpose_blocks(queries_, x_.query.size, variant_.query_scale(),
                      like_keys(work_.query_columns));
-    if (variant_.has_softmax() && start_softmax()) renormalise();
+    if (variant_.has_softmax()) start_softmax();
     transpose_blocks(cotangents_, x_.value.size, 1, like_values(work_.cotangent_columns));
     if (!writes_directly_) std::fill_n(work_.query_sums, listed_.size() * work_.key_pitch, 0.0F);
     std::fill_n(work_.slope_terms, whole_vectors(listed_.size()), 0.0F);
@@ -184,8 +184,25 @@ class HeadBackward {
     });
   }
 
-  // Gives whether any row has a coarse log-sum-exp.
-  bool start_softmax() const {
+  void start_softmax() {
+    bool has_coarse_rows = false;
+    query_rows().for_each([&](int64_t row, int64_t token, int64_t head) {
+      const float lse = *x_.output.lse.at<float>(token, head);
+      has_coarse_rows |= is_coarse(lse);
+      // A row without a finite logit has no weights, and must not compute -inf - -inf.
+      work_.lse[row] = lse == -INFINITY ? INFINITY : static_cast<float>(lse * kLog2E);
+      work_.deltas[row] =
+          x_.cotangent.lse.data != nullptr ? -*x_.cotangent.lse.at<float>(token, head) : 0;
+    });
+    for (int64_t spare = listed_.size(); spare % kLanes != 0; ++spare) {
+      work_.lse[spare] = work_.deltas[spare] = 0;
+    }
+    block_gives_deltas_ = !x_.needs_output() && !has_coarse_rows;
+    if (!block_gives_deltas_) add_output_to_deltas();
+    if (has_coarse_rows) renormalise();
+  }
+
+  HWY_NOINLINE void add_output_to_deltas() const {
     const Rows<const float> cotangents = cotangents_;
     const SequenceHeads output = x_.output.values;
     visit_float_dtype(output.dtype, [&]<class T>(T) JAGGED_INLINE {
@@ -197,22 +214,9 @@ class HeadBackward {
               load_some(from + i * output.feature_stride, output.feature_stride, output.size - i);
           sum = hn::MulAdd(x, load(cotangents[row] + i), sum);
         }
-        work_.deltas[row] = hn::GetLane(hn::SumOfLanes(kFloats, sum));
+        work_.deltas[row] += hn::GetLane(hn::SumOfLanes(kFloats, sum));
       });
     });
-    bool has_coarse_rows = false;
-    query_rows().for_each([&](int64_t row, int64_t token, int64_t head) {
-      const float lse = *x_.output.lse.at<float>(token, head);
-      has_coarse_rows |= is_coarse(lse);
-      // A row without a finite logit has no weights, and must not compute -inf - -inf.
-      work_.lse[row] = lse == -INFINITY ? INFINITY : static_cast<float>(lse * kLog2E);
-      if (x_.cotangent.lse.data != nullptr)
-        work_.deltas[row] -= *x_.cotangent.lse.at<float>(token, head);
-    });
-    for (int64_t spare = listed_.size(); spare % kLanes != 0; ++spare) {
-      work_.lse[spare] = work_.deltas[spare] = 0;
-    }
-    return has_coarse_rows;
   }
 
   // From the very logits that add_block will compute, over all keys and not only the task's.
@@ -272,7 +276,7 @@ class HeadBackward {
     multiply_by_rows(values_, x_.value.size, keys, like_values(work_.cotangent_columns), rows,
                      work_.of_scores);
     const BlockScores scores(variant_, work_, rows, keys);
-    scores.differentiate();
+    scores.differentiate(block_gives_deltas_);
     if (task_.of_queries) add_to_biases(scores);
     if (options().softcap > 0) scores.through_cap();
 
@@ -319,6 +323,7 @@ class HeadBackward {
   Rows<const float> cotangents_ = {};
   Rows<const float> keys_ = {};
   Rows<const float> values_ = {};
+  bool block_gives_deltas_ = false;
   // Whether the products go straight to the gradients, with no sums between.
   const bool writes_directly_;
 };

@@ -12,7 +12,6 @@ namespace {
 // Costs are in the multiply-adds of the forward call, which has 2 products to this one's 5.
 constexpr double kMinTaskCost = 4e5;
 constexpr double kTasksPerThread = 24;
-constexpr double kRunsPerThread = 3;
 // Moving a key or a query costs as much as multiplying it with this many of the other.
 constexpr double kMoveCost = 12;
 // A head that is done twice over takes 7 products.

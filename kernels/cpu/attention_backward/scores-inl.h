@@ -20,20 +20,21 @@ class BlockScores {
   BlockScores(const Variant& variant, const BackwardWorkspace& work, Span rows, Span keys)
       : variant_(variant), work_(work), rows_(rows), keys_(keys) {}
 
-  // Leaves the weights, and the logits' gradient.
-  HWY_NOINLINE void differentiate() const {
+  // Leaves the weights, and the logits' gradient. With `adds_to_deltas`, the block has all the
+  // keys.
+  HWY_NOINLINE void differentiate(bool adds_to_deltas) const {
     const int64_t keys = keys_.size();
     in_steps<4>(
         whole_vectors(rows_.size()) / kLanes, [&](int64_t vector, auto count) JAGGED_INLINE {
           constexpr int kColumns = decltype(count)::value;
           const int64_t first = vector * kLanes;
-          if (variant_.has_softmax()) {
-            through_softmax<kColumns>(keys, weights().from(0, first), of_scores().from(0, first),
-                                      work_.lse + rows_.begin + first,
-                                      work_.deltas + rows_.begin + first);
-          } else {
-            through_silu<kColumns>(keys, weights().from(0, first), of_scores().from(0, first));
-          }
+          const Rows<float> own = weights().from(0, first);
+          const Rows<float> gradients = of_scores().from(0, first);
+          if (!variant_.has_softmax()) return through_silu<kColumns>(keys, own, gradients);
+          const float* lse = work_.lse + rows_.begin + first;
+          float* deltas = work_.deltas + rows_.begin + first;
+          adds_to_deltas ? through_whole_softmax<kColumns>(keys, own, gradients, lse, deltas)
+                         : through_softmax<kColumns>(keys, own, gradients, lse, deltas);
         });
   }
 
@@ -94,22 +95,55 @@ class BlockScores {
   }
 
   template <int kColumns>
+  static HWY_INLINE void to_weights(const float* logits, const float* lse, Vec (&x)[kColumns]) {
+    unrolled<kColumns>([&](int c) JAGGED_INLINE {
+      // By rounding, the largest logit may pass the log-sum-exp.
+      x[c] = hn::Sub(load(logits + c * kLanes), load(lse + c * kLanes));
+      x[c] = hn::IfThenZeroElse(hn::Gt(x[c], splat(0)), x[c]);
+    });
+    exp2_nonpositive(x);
+  }
+
+  template <int kColumns>
   static HWY_INLINE void through_softmax(int64_t keys, Rows<float> weights, Rows<float> of_scores,
                                          const float* lse, const float* deltas) {
     for (int64_t key = 0; key < keys; ++key) {
       Vec x[kColumns];
-      unrolled<kColumns>([&](int c) JAGGED_INLINE {
-        // By rounding, the largest logit may pass the log-sum-exp.
-        x[c] = hn::Sub(load(weights[key] + c * kLanes), load(lse + c * kLanes));
-        x[c] = hn::IfThenZeroElse(hn::Gt(x[c], splat(0)), x[c]);
-      });
-      exp2_nonpositive(x);
+      to_weights(weights[key], lse, x);
       unrolled<kColumns>([&](int c) JAGGED_INLINE {
         const int64_t i = c * kLanes;
         const Vec logit = load(weights[key] + i);
         const Vec centred = hn::Sub(load(of_scores[key] + i), load(deltas + i));
         store(unless_hidden(logit, x[c]), weights[key] + i);
         store(unless_hidden(logit, hn::Mul(x[c], centred)), of_scores[key] + i);
+      });
+    }
+  }
+
+  template <int kColumns>
+  static HWY_INLINE void through_whole_softmax(int64_t keys, Rows<float> weights,
+                                               Rows<float> of_scores, const float* lse,
+                                               float* deltas) {
+    const auto each = [](const auto& body) JAGGED_INLINE { unrolled<kColumns>(body); };
+    Vec sums[kColumns];
+    each([&](int c) JAGGED_INLINE { sums[c] = load(deltas + c * kLanes); });
+    for (int64_t key = 0; key < keys; ++key) {
+      Vec x[kColumns];
+      to_weights(weights[key], lse, x);
+      each([&](int c) JAGGED_INLINE {
+        const int64_t i = c * kLanes;
+        const Vec logit = load(weights[key] + i);
+        const Vec weight = unless_hidden(logit, x[c]);
+        sums[c] = hn::MulAdd(weight, unless_hidden(logit, load(of_scores[key] + i)), sums[c]);
+        store(weight, weights[key] + i);
+      });
+    }
+    each([&](int c) JAGGED_INLINE { store(sums[c], deltas + c * kLanes); });
+    for (int64_t key = 0; key < keys; ++key) {
+      each([&](int c) JAGGED_INLINE {
+        const Vec weight = load(weights[key] + c * kLanes);
+        const Vec product = hn::Mul(weight, hn::Sub(load(of_scores[key] + c * kLanes), sums[c]));
+        store(hn::IfThenZeroElse(hn::Eq(weight, splat(0)), product), of_scores[key] + c * kLanes);
       });
     }
   }

@@ -45,9 +45,10 @@ struct BackwardOperands {
 
   // The same for all `kv_heads`.
   void read_ahead(int64_t kv_heads, ReadAhead& queue) const {
-    for (const auto* x : {&cotangent.values, &output.values, &of_query, &query}) {
+    for (const auto* x : {&cotangent.values, &of_query, &query}) {
       queue.add(*x, {0, queries}, kv_heads * group);
     }
+    if (needs_output()) queue.add(output.values, {0, queries}, kv_heads * group);
     for (const auto* x : {&key, &value, &of_key, &of_value}) queue.add(*x, keys, kv_heads);
   }
 
@@ -55,6 +56,10 @@ struct BackwardOperands {
   bool is_short() const {
     return queries * group <= kBackwardRowBlock && key_count <= kBackwardKeyBlock;
   }
+
+  // A row's delta is its output times its cotangent, and also the sum of its weights times their
+  // gradient, which one block has at hand. The two differ if the output was rounded to 16 bits.
+  bool needs_output() const { return !is_short() || query.dtype != DType::float32; }
 
   int64_t sequence;
   SequenceHeads query;

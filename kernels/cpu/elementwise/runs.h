@@ -17,8 +17,8 @@ using ElementwiseRun = void (*)(const std::byte* const* inputs, std::byte* resul
 // In float32. Null for pow, remainder and floor_divide, which are left to the C library.
 ElementwiseRun vector_run(detail::Elementwise function);
 
-// The same bits from bfloat16 to bfloat16, without a pass to convert either way. Only for the
-// functions that are so cheap that those passes would be most of the work; else null.
+// The same numbers from bfloat16 to bfloat16, without a pass to convert either way. Only for
+// arithmetic and the activations; else null.
 ElementwiseRun bfloat16_run(detail::Elementwise function);
 
 // A plain loop for those three, and for all on integers, where the compiler vectorises it.

@@ -57,41 +57,66 @@ void run_together(const std::byte* const* inputs, std::byte* result, int64_t cou
   }
 }
 
-// As `store` rounds, but left in the upper halves, with anything in the lower ones.
-HWY_INLINE Bits rounded_to_bfloat16(Vec x) {
-  const Bits own = hn::BitCast(kBits, x);
-  const Bits up = hn::Add(own, hn::Add(hn::And(hn::ShiftRight<16>(own), bits(1)), bits(0x7FFF)));
-  return hn::BitCast(kBits,
-                     hn::IfThenElse(hn::IsNaN(x), as_floats(bits(0x7FC00000)), as_floats(up)));
-}
+// What a function of bfloat16 inputs needs before its result's upper half is taken.
+enum class Rounding : uint8_t {
+  // It gives one of its inputs, up to the sign, or zero.
+  none,
+  // Its NaNs are an input's or the processor's own, whose lower half is zero and cannot carry.
+  nearest,
+};
 
 // A lane holds two neighbours. Widening them where they lie needs no shuffle, there or back.
-template <class F>
-void run_on_pairs(const std::byte* const* inputs, std::byte* result, int64_t count) {
-  const std::byte* const a = inputs[0];
-  const std::byte* const b = inputs[1];
+template <Rounding kRounding, class Compute>
+HWY_INLINE void for_each_pair(const std::byte* const* inputs, std::byte* result, int64_t count,
+                              const Compute& compute) {
+  constexpr int kPairs = kTogether / 2;
+  constexpr int64_t kBytes = kLanes * sizeof(uint32_t);
+  const std::byte* const from[] = {inputs[0], inputs[1]};
   const Bits upper = bits(0xFFFF0000);
-  const auto pairs_at = [](const std::byte* from) JAGGED_INLINE {
-    return hn::LoadU(kBits, reinterpret_cast<const uint32_t*>(from));
+  const auto rounded = [](Vec x) JAGGED_INLINE {
+    const Bits own = hn::BitCast(kBits, x);
+    return kRounding == Rounding::none ? own : round_above<16>(own);
   };
-  for (int64_t at = 0; at < count * element_size(DType::bfloat16); at += kLanes * 4) {
-    const auto compute = [&](const auto& half_of) JAGGED_INLINE {
-      if constexpr (std::invocable<F, Vec>) {
-        return rounded_to_bfloat16(F{}(half_of(pairs_at(a + at))));
-      } else {
-        return rounded_to_bfloat16(F{}(half_of(pairs_at(a + at)), half_of(pairs_at(b + at))));
-      }
-    };
-    const Bits even = compute([](Bits x) JAGGED_INLINE { return as_floats(hn::ShiftLeft<16>(x)); });
-    const Bits odd = compute([&](Bits x) JAGGED_INLINE { return as_floats(hn::And(x, upper)); });
-    hn::StoreU(hn::Or(hn::ShiftRight<16>(even), hn::And(odd, upper)), kBits,
-               reinterpret_cast<uint32_t*>(result + at));
+  for (int64_t at = 0; at < count * element_size(DType::bfloat16); at += kPairs * kBytes) {
+    Vec x[kTogether];
+    compute(x, [&](int input, int i) JAGGED_INLINE {
+      const Bits pairs =
+          hn::LoadU(kBits, reinterpret_cast<const uint32_t*>(from[input] + at + i / 2 * kBytes));
+      return as_floats(i % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, upper));
+    });
+    unrolled<kPairs>([&](int i) JAGGED_INLINE {
+      hn::StoreU(
+          hn::Or(hn::ShiftRight<16>(rounded(x[2 * i])), hn::And(rounded(x[2 * i + 1]), upper)),
+          kBits, reinterpret_cast<uint32_t*>(result + at + i * kBytes));
+    });
   }
 }
 
-template <class F>
+template <Rounding kRounding, class F>
+void run_on_pairs(const std::byte* const* inputs, std::byte* result, int64_t count) {
+  for_each_pair<kRounding>(inputs, result, count, [](auto& x, const auto& input) JAGGED_INLINE {
+    unrolled<kTogether>([&](int i) JAGGED_INLINE {
+      if constexpr (std::invocable<F, Vec>) {
+        x[i] = F{}(input(0, i));
+      } else {
+        x[i] = F{}(input(0, i), input(1, i));
+      }
+    });
+  });
+}
+
+template <Rounding kRounding, class F>
 ElementwiseRun each_pair(F /*function*/) {
-  return run_on_pairs<F>;
+  return run_on_pairs<kRounding, F>;
+}
+
+template <void (*kFunction)(Vec (&)[kTogether])>
+void run_pairs_together(const std::byte* const* inputs, std::byte* result, int64_t count) {
+  for_each_pair<Rounding::nearest>(
+      inputs, result, count, [](auto& x, const auto& input) JAGGED_INLINE {
+        unrolled<kTogether>([&](int i) JAGGED_INLINE { x[i] = input(0, i); });
+        kFunction(x);
+      });
 }
 
 using Mask = hn::Mask<Floats>;
@@ -176,20 +201,25 @@ ElementwiseRun find_vector_run(Elementwise function) {
 }
 
 #undef JAGGED_RUN
-#define JAGGED_RUN(function, parameters, ...) \
-  case Elementwise::function: return each_pair([] parameters JAGGED_INLINE { return __VA_ARGS__; })
+#define JAGGED_RUN(function, rounding, parameters, ...) \
+  case Elementwise::function:                           \
+    return each_pair<Rounding::rounding>([] parameters JAGGED_INLINE { return __VA_ARGS__; })
 
 ElementwiseRun find_bfloat16_run(Elementwise function) {
   switch (function) {
-    JAGGED_RUN(neg, (Vec x), hn::Neg(x));
-    JAGGED_RUN(abs, (Vec x), hn::Abs(x));
-    JAGGED_RUN(relu, (Vec x), relu(x));
-    JAGGED_RUN(add, (Vec a, Vec b), hn::Add(a, b));
-    JAGGED_RUN(sub, (Vec a, Vec b), hn::Sub(a, b));
-    JAGGED_RUN(mul, (Vec a, Vec b), hn::Mul(a, b));
-    JAGGED_RUN(div, (Vec a, Vec b), hn::Div(a, b));
-    JAGGED_RUN(minimum, (Vec a, Vec b), minimum(a, b));
-    JAGGED_RUN(maximum, (Vec a, Vec b), maximum(a, b));
+    JAGGED_RUN(neg, none, (Vec x), hn::Neg(x));
+    JAGGED_RUN(abs, none, (Vec x), hn::Abs(x));
+    JAGGED_RUN(relu, none, (Vec x), relu(x));
+    JAGGED_RUN(add, nearest, (Vec a, Vec b), hn::Add(a, b));
+    JAGGED_RUN(sub, nearest, (Vec a, Vec b), hn::Sub(a, b));
+    JAGGED_RUN(mul, nearest, (Vec a, Vec b), hn::Mul(a, b));
+    JAGGED_RUN(div, nearest, (Vec a, Vec b), hn::Div(a, b));
+    JAGGED_RUN(minimum, none, (Vec a, Vec b), minimum(a, b));
+    JAGGED_RUN(maximum, none, (Vec a, Vec b), maximum(a, b));
+    case Elementwise::sigmoid: return run_pairs_together<sigmoid>;
+    case Elementwise::silu: return run_pairs_together<silu>;
+    case Elementwise::gelu: return run_pairs_together<gelu>;
+    case Elementwise::gelu_tanh: return run_pairs_together<gelu_tanh>;
     default: return nullptr;
   }
 }

@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <charconv>
-#include <mutex>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "jagged/copy.h"
 #include "src/core/tensor/access.h"
@@ -20,13 +18,10 @@ using tracing::Listing;
 
 constexpr int kMaxNestedLoops = 16;
 
-// A Choice does not own its name.
-std::string_view kept_for_good(const std::string& name) {
-  static std::mutex mutex;
-  static auto* const names = new std::set<std::string>;
-  const std::lock_guard lock(mutex);
-  return *names->insert(name).first;
-}
+// Those that a file may hold. A Choice does not own its name, so it takes one of these.
+constexpr Choice kChoices[] = {{0, "bottom_right"}, {1, "top_left"}, {2, "after_keys"}, {0, "none"},
+                               {1, "relu"},         {2, "gelu"},     {3, "gelu_tanh"},  {4, "silu"},
+                               {0, "sum"},          {1, "mean"},     {2, "max"}};
 
 class FunctionDecoder {
  public:
@@ -59,6 +54,13 @@ class FunctionDecoder {
     pack_listed_weights(listing);
     --depth_;
     return listing;
+  }
+
+  Choice decode_choice(int64_t index, const std::string& name) const {
+    const auto* known = std::ranges::find(kChoices, name, &Choice::name);
+    if (known == std::end(kChoices) || known->index != index)
+      reject("an option has an unknown value");
+    return *known;
   }
 
   [[noreturn]] void reject(const std::string& problem) const {
@@ -186,7 +188,7 @@ class FunctionDecoder {
     if (tag == "device") return x == "own" ? options_.device : Device::cpu();
     if (tag == "number") return x.is_string() ? Scalar(decode_double(x)) : Scalar(x.get<int64_t>());
     if (tag == "integers") return x.get<std::vector<int64_t>>();
-    if (tag == "choice") return Choice{x.at(0), kept_for_good(x.at(1))};
+    if (tag == "choice") return decode_choice(x.at(0), x.at(1));
     if (tag == "text") return x.get<std::string>();
     if (tag == "body") return std::make_shared<const Listing>(decode(x));
     if (tag == "operation") {
