@@ -16,6 +16,7 @@ from jagged._function import inspect_onnx as inspect_onnx
 from jagged._function import load_function as load_function
 from jagged._function import load_onnx as load_onnx
 from jagged._gradients import Pullback as Pullback
+from jagged._gradients import ValueAndGrad as ValueAndGrad
 from jagged._gradients import value_and_grad as value_and_grad
 from jagged._gradients import vjp as vjp
 from jagged._lists import from_sequences as from_sequences

@@ -53,7 +53,7 @@ def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
         if array is not x:
             # The array's own view would be written to, and one that jagged made would not.
             raise TraceError(
-                "an augmented assignment to a view of an array argument is ambiguous; "
+                "an augmented assignment to what may be a view of an array argument is ambiguous; "
                 "write x = x + y for a new tensor, or copy_(x, x + y) to change the array"
             )
         _core.copy_(x, operation(x, other))

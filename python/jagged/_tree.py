@@ -66,18 +66,18 @@ def as_value(x: object) -> object:
     return Tensor(cast("_TensorLike", x)) if is_foreign_array(x) else x
 
 
+def _shows_value(x: Any) -> bool:  # noqa: ANN401
+    """Calls are told apart by repr, which a subclass may change."""
+    if type(x) in _SETTINGS or isinstance(x, enum.Enum):
+        return True
+    return any(isinstance(x, base) and base.__repr__(x) in repr(x) for base in (int, float, str))
+
+
 def _is_key(key: object) -> bool:
-    """Whether its repr, by which calls are told apart, says all about it."""
     if type(key) is tuple:
         return all(map(_is_key, key))
-    return issubclass(type(key), (int, *_SETTINGS))  # isinstance takes a SymInt for an int
-
-
-def _plain(setting: object) -> object:
-    """Calls are told apart by repr, and a subclass's may hide the value."""
-    if isinstance(setting, enum.Enum) or not isinstance(setting, float | str):
-        return setting
-    return float.__float__(setting) if isinstance(setting, float) else str.__str__(setting)
+    # isinstance takes a SymInt for an int.
+    return issubclass(type(key), (int, *_SETTINGS)) and _shows_value(key)
 
 
 def _is_numpy_scalar(x: object) -> bool:
@@ -91,7 +91,9 @@ def _map(
     if _is_numpy_scalar(tree):
         tree = cast(Any, tree).item()
     if isinstance(tree, _SETTINGS):
-        return None if as_gradient else _plain(tree)
+        if not _shows_value(tree):
+            raise TypeError(f"{name} is a {type(tree).__name__}, whose repr hides its value")
+        return None if as_gradient else tree
     if isinstance(tree, NestedTensor):
         inner = _map(tree.inner(), on_leaf, f"{name}.inner()")
         on_leaf(tree.ragged(), f"{name}.ragged()")

@@ -127,7 +127,7 @@ Array unsqueeze(const Array& x, Dim dim);
 Array reshape(const Array& x, const Shape& shape);
 // The table's row for each id.
 Array embedding(const Array& ids, const Tensor& table);
-// Zeros of i64, whose call is an error wherever `is_wrong` holds. The error starts with `demand`.
+// Zeros of i64, whose call is an error wherever `is_wrong` holds. The error names `demand`.
 Array zeros_unless(const Array& is_wrong, std::string_view demand);
 // i64[B], on x's device: where each sequence starts among the packed values.
 Tensor packed_starts(const JaggedTensor& x);

@@ -65,7 +65,7 @@ void part_gradient(Backward& backward) {
     copy_(part.dense(), backward.cotangent().dense());
   }
   // A part that has a Ragged of its own is given as values, which span holes.
-  if (backward.results.size() > 1) {
+  if (backward.results.size() > 1 && !backward.reads_source) {
     whole = gradient_of_tokens(whole.values(), x.jagged().ragged(), x.jagged().ragged_dim());
   }
   backward.give(0, whole);

@@ -49,6 +49,8 @@ class Backward {
 
   const Call call;
   const Values results;
+  // Whether the gradient is wanted for the first input itself. Its holes then have none to lose.
+  bool reads_source = false;
 
  private:
   const Op& op_;

@@ -133,6 +133,17 @@ TEST_P(TunedBackward, MatchesTheReferenceAtEveryHeadSizeAndPastABlockOfRows) {
 }
 
 // Short ungrouped heads are read and written in place, unless a mask leaves a row or a key unused.
+// What all values share moves no weight, and must cancel although the logits are large.
+TEST_P(TunedBackward, ALargeOffsetOfTheValuesCancels) {
+  Random random(1);
+  const auto draw = [&] { return random.normal(Ints{40}, {1, 64}); };
+  const BackwardProblem plain = BackwardProblem::of({draw() * 100, draw(), draw()}, random);
+  BackwardProblem offset = plain;
+  offset.forward.value = plain.forward.value + 10;
+  EXPECT_THAT(floats(elements_of(offset.run()[1])),
+              testing::Pointwise(testing::FloatNear(0.02), floats(elements_of(plain.run()[1]))));
+}
+
 TEST_P(TunedBackward, ShortSequencesHaveTheSameBitsInPlaceAndCopied) {
   Random random(2);
   const Ints queries = {1, 7, 0, 9, 33, 96, 3, 97, 20};

@@ -257,3 +257,19 @@ def test_a_trace_keeps_its_operations_alive():
     gc.collect()
     assert program(ONE).item() == pullback(ONE)[0].item() == 2
     assert program.stats().traces == 1
+
+
+def test_a_captured_mask_is_fused_for_as_long_as_it_is_causal():
+    mask = torch.ones(64, 64).tril()
+    wrapped = jagged.Tensor(mask)
+
+    def attend(x):
+        hidden = wrapped[: x.shape[0], : x.shape[0]] == 0
+        return jagged.softmax((x @ x.transpose(0, 1)).masked_fill(hidden, -np.inf), -1) @ x
+
+    program, x = jagged.compile(jagged.vmap(attend)), torch.randn(9, 4)
+    for is_causal in True, False:
+        found = program(jagged.from_sequences([x]))[0].numpy()
+        np.testing.assert_allclose(found, attend(jagged.Tensor(x)).numpy(), atol=1e-5)
+        assert ("causal=true" in str(program.traces()[-1])) == is_causal
+        mask.data[1, 5] = 1

@@ -145,13 +145,17 @@ def test_every_operator_in_place_is_followed_or_refused():
         jagged.compile(through_a_view)(torch.ones(2))
 
 
-def test_a_setting_is_told_by_its_value_and_not_by_its_repr():
+def test_a_setting_or_a_key_whose_repr_hides_its_value_is_refused():
     class Secret(float):
         def __repr__(self):
             return "***"
 
     program = jagged.compile(lambda x, factor: x * factor)
-    assert [program(ONE, Secret(x)).item() for x in (1, 2)] == [1, 2]
+    with pytest.raises(TypeError, match="factor is a Secret, whose repr hides its value"):
+        program(ONE, Secret(1))
+    with pytest.raises(TypeError, match="the keys of"):
+        program(ONE, {Secret(1): 2})
+    assert jagged.compile(lambda x, s: x * int(s >= "10.0"))(ONE, torch.__version__).item() == 0
 
 
 @jagged.compile

@@ -37,10 +37,12 @@ struct Arguments : ModelFlags {
 // Modules such as Dense have theirs in folders of their own.
 bool is_weights_of(const fs::path& model, const fs::path& file) {
   std::error_code missing;
-  return std::ranges::any_of(
-      fs::recursive_directory_iterator(model, missing), [&](const fs::path& own) {
-        return own.filename().string().starts_with("model") && fs::equivalent(own, file, missing);
-      });
+  return std::ranges::any_of(fs::recursive_directory_iterator(
+                                 model, fs::directory_options::skip_permission_denied, missing),
+                             [&](const fs::path& own) {
+                               return own.filename().string().starts_with("model") &&
+                                      fs::equivalent(own, file, missing);
+                             });
 }
 
 // So that a slip costs neither a long run nor one of its inputs.

@@ -20,22 +20,22 @@ class BlockScores {
   BlockScores(const Variant& variant, const BackwardWorkspace& work, Span rows, Span keys)
       : variant_(variant), work_(work), rows_(rows), keys_(keys) {}
 
-  // Leaves the weights, and the logits' gradient. With `adds_to_deltas`, the block has all the
-  // keys.
-  HWY_NOINLINE void differentiate(bool adds_to_deltas) const {
+  // Leaves the weights, and the logits' gradient. With `finds_deltas`, the block has all the keys,
+  // and the workspace's deltas hold only the log-sum-exp's part.
+  HWY_NOINLINE void differentiate(bool finds_deltas) const {
     const int64_t keys = keys_.size();
-    in_steps<4>(
-        whole_vectors(rows_.size()) / kLanes, [&](int64_t vector, auto count) JAGGED_INLINE {
-          constexpr int kColumns = decltype(count)::value;
-          const int64_t first = vector * kLanes;
-          const Rows<float> own = weights().from(0, first);
-          const Rows<float> gradients = of_scores().from(0, first);
-          if (!variant_.has_softmax()) return through_silu<kColumns>(keys, own, gradients);
-          const float* lse = work_.lse + rows_.begin + first;
-          float* deltas = work_.deltas + rows_.begin + first;
-          adds_to_deltas ? through_whole_softmax<kColumns>(keys, own, gradients, lse, deltas)
-                         : through_softmax<kColumns>(keys, own, gradients, lse, deltas);
-        });
+    in_steps<4>(whole_vectors(rows_.size()) / kLanes,
+                [&](int64_t vector, auto count) JAGGED_INLINE {
+                  constexpr int kColumns = decltype(count)::value;
+                  const int64_t first = vector * kLanes;
+                  const Rows<float> own = weights().from(0, first);
+                  const Rows<float> gradients = of_scores().from(0, first);
+                  if (!variant_.has_softmax()) return through_silu<kColumns>(keys, own, gradients);
+                  const float* lse = work_.lse + rows_.begin + first;
+                  const float* deltas = work_.deltas + rows_.begin + first;
+                  finds_deltas ? through_whole_softmax<kColumns>(keys, own, gradients, lse, deltas)
+                               : through_softmax<kColumns>(keys, own, gradients, lse, deltas);
+                });
   }
 
   HWY_NOINLINE void add_slope_terms() const {
@@ -123,10 +123,11 @@ class BlockScores {
   template <int kColumns>
   static HWY_INLINE void through_whole_softmax(int64_t keys, Rows<float> weights,
                                                Rows<float> of_scores, const float* lse,
-                                               float* deltas) {
+                                               const float* deltas) {
     const auto each = [](const auto& body) JAGGED_INLINE { unrolled<kColumns>(body); };
     Vec sums[kColumns];
-    each([&](int c) JAGGED_INLINE { sums[c] = load(deltas + c * kLanes); });
+    Vec totals[kColumns];
+    each([&](int c) JAGGED_INLINE { sums[c] = totals[c] = splat(0); });
     for (int64_t key = 0; key < keys; ++key) {
       Vec x[kColumns];
       to_weights(weights[key], lse, x);
@@ -135,10 +136,15 @@ class BlockScores {
         const Vec logit = load(weights[key] + i);
         const Vec weight = unless_hidden(logit, x[c]);
         sums[c] = hn::MulAdd(weight, unless_hidden(logit, load(of_scores[key] + i)), sums[c]);
+        totals[c] = hn::Add(totals[c], weight);
         store(weight, weights[key] + i);
       });
     }
-    each([&](int c) JAGGED_INLINE { store(sums[c], deltas + c * kLanes); });
+    // The rounding of a large log-sum-exp keeps the weights from adding up to 1.
+    each([&](int c) JAGGED_INLINE {
+      const Vec mean = hn::IfThenZeroElse(hn::Eq(totals[c], splat(0)), hn::Div(sums[c], totals[c]));
+      sums[c] = hn::Add(load(deltas + c * kLanes), mean);
+    });
     for (int64_t key = 0; key < keys; ++key) {
       each([&](int c) JAGGED_INLINE {
         const Vec weight = load(weights[key] + c * kLanes);

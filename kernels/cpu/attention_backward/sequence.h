@@ -29,6 +29,7 @@ struct BackwardOperands {
         queries(args.forward.query_lengths.lengths[sequence]),
         key_count(args.forward.key_count(sequence)),
         group(args.forward.group()),
+        has_sinks(args.forward.variant.sinks != nullptr),
         rows(task.rows.within({0, queries * group})),
         keys(task.keys.within({0, key_count})) {}
 
@@ -58,8 +59,9 @@ struct BackwardOperands {
   }
 
   // A row's delta is its output times its cotangent, and also the sum of its weights times their
-  // gradient, which one block has at hand. The two differ if the output was rounded to 16 bits.
-  bool needs_output() const { return !is_short() || query.dtype != DType::float32; }
+  // gradient, which one block has at hand. That needs an output that was not rounded to 16 bits,
+  // and weights that add up to 1.
+  bool needs_output() const { return !is_short() || query.dtype != DType::float32 || has_sinks; }
 
   int64_t sequence;
   SequenceHeads query;
@@ -77,6 +79,7 @@ struct BackwardOperands {
   int64_t queries;
   int64_t key_count;
   int64_t group;
+  bool has_sinks;
   // Those that the task covers.
   Span rows;
   Span keys;

@@ -67,7 +67,7 @@ class Tracer {
   virtual void will_expose(const Tensor& x) = 0;
 
   virtual bool may_overlap(const Value& a, const Value& b) = 0;
-  // Whether both are views of one tensor in every call.
+  // Whether both may be views of one argument or result.
   virtual bool share_owner(const Value& a, const Value& b) = 0;
   // Whether a gradient may be taken of what is being recorded.
   virtual bool is_differentiating() const = 0;

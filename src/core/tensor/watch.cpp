@@ -17,9 +17,9 @@ constexpr int64_t kSampleBytes = kSamplePieces * kSamplePieceBytes;
 
 // Calls visit(offset, bytes) for each piece of the sample of a range, its two ends included.
 template <class Visit>
-void for_each_sample_piece(kernels::Span range, const Visit& visit) {
+void for_each_sample_piece(kernels::Span range, bool whole, const Visit& visit) {
   const int64_t bytes = range.end - range.begin;
-  if (bytes <= kSampleBytes) return visit(0, bytes);
+  if (whole || bytes <= kSampleBytes) return visit(0, bytes);
   for (int64_t piece = 0; piece < kSamplePieces; ++piece) {
     visit((bytes - kSamplePieceBytes) * piece / (kSamplePieces - 1), kSamplePieceBytes);
   }
@@ -162,6 +162,10 @@ void Watch::add(const Tensor& x) {
   WatchList::get().add({items_.back().addresses, state, this, samples_whole(x)});
 }
 
+void Watch::compare_whole(const Tensor& x) {
+  for (Item& item : items_) item.is_compared_whole |= item.addresses.covers(address_range(x));
+}
+
 void Watch::start() {
   added_.clear();
   for (const Item& item : items_) {
@@ -175,9 +179,10 @@ void Watch::start() {
     if (item.data == nullptr) continue;
     item.has_other_writers = item.state->is_borrowed || item.state->was_exposed;
     if (item.has_other_writers) has_other_writers_ = true;
-    for_each_sample_piece(item.addresses, [&](int64_t offset, int64_t bytes) {
-      item.sample.insert(item.sample.end(), item.data + offset, item.data + offset + bytes);
-    });
+    for_each_sample_piece(
+        item.addresses, item.is_compared_whole, [&](int64_t offset, int64_t bytes) {
+          item.sample.insert(item.sample.end(), item.data + offset, item.data + offset + bytes);
+        });
   }
   was_written_ = was_exposed_ = checks_all_samples_ = false;
 }
@@ -196,10 +201,12 @@ bool Watch::was_written() const {
     const std::shared_ptr<const void> alive = item.storage.lock();
     if (!alive) continue;
     const std::byte* next = item.sample.data();
-    for_each_sample_piece(item.addresses, [&](int64_t offset, int64_t bytes) {
-      if (std::memcmp(next, item.data + offset, bytes) != 0) was_written_ = true;
-      next += bytes;
-    });
+    for_each_sample_piece(item.addresses, item.is_compared_whole,
+                          [&](int64_t offset, int64_t bytes) {
+                            if (std::memcmp(next, item.data + offset, bytes) != 0)
+                              was_written_ = true;
+                            next += bytes;
+                          });
   }
   return was_written_;
 }

@@ -55,6 +55,8 @@ class Watch : public std::enable_shared_from_this<Watch> {
 
   // It keeps x alive only if x has a version. Threads may share the Watch after `start`.
   void add(const Tensor& x);
+  // For one that has been added: its sample is all of it, however large.
+  void compare_whole(const Tensor& x);
   // Takes what the tensors now hold as unchanged.
   void start();
 
@@ -84,6 +86,7 @@ class Watch : public std::enable_shared_from_this<Watch> {
     int64_t version = 0;
     std::vector<std::byte> sample = {};
     bool has_other_writers = false;
+    bool is_compared_whole = false;
   };
 
   std::vector<Item> items_;

@@ -45,13 +45,13 @@ void Problems::add(const Step& step, const std::string& problem) {
 }
 
 std::string Problems::text() const {
-  constexpr size_t kMaxRanks = 3;
+  constexpr size_t kMaxPlaces = 3;
   std::string lines;
   for (const auto& [problem, places] : places_) {
-    const auto first = std::span(places).first(std::min(places.size(), kMaxRanks));
+    const auto first = std::span(places).first(std::min(places.size(), kMaxPlaces));
     lines += fmt::format(
         "\n  {} ({}{})", problem, fmt::join(first, ", "),
-        places.size() > kMaxRanks ? fmt::format(" and {} more", places.size() - kMaxRanks) : "");
+        places.size() > kMaxPlaces ? fmt::format(" and {} more", places.size() - kMaxPlaces) : "");
   }
   return lines;
 }

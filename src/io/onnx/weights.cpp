@@ -95,11 +95,12 @@ class WeightLoader {
 
   // Whether the rows serve as angles or masks before they meet a weight.
   bool must_stay_exact(const Step& lookup) const {
+    constexpr std::string_view kEnds[] = {"Conv", "Einsum", "Gemm", "MatMul", "Shape"};
     std::set<ValueId> reached(lookup.outputs.begin(), lookup.outputs.end());
     for (const Step& step : model_.body.steps) {
-      const bool reads =
-          std::ranges::any_of(step.inputs, [&](ValueId x) { return reached.contains(x); });
-      if (!reads || step.op == "MatMul" || step.op == "Gemm" || step.op == "Shape") continue;
+      const bool reads = std::ranges::any_of(
+          step.inputs, [&](ValueId x) { return x != kAbsentValue && reached.contains(x); });
+      if (!reads || std::ranges::count(kEnds, step.op) > 0) continue;
       if (step.op == "Sin" || step.op == "Cos" || step.op == "Softmax") return true;
       reached.insert(step.outputs.begin(), step.outputs.end());
     }

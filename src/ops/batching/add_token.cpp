@@ -1,7 +1,6 @@
 // Adding a token to each sequence is cat with a batch of one-token sequences.
 
 #include "jagged/batching.h"
-#include "jagged/factories.h"
 #include "jagged/views.h"
 #include "src/core/symbols/tracer.h"
 #include "src/core/tensor/shape.h"

@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "jagged/elementwise.h"
-#include "jagged/factories.h"
 #include "src/ops/fill_value.h"
 #include "src/ops/gradient.h"
 #include "src/ops/operand.h"

@@ -47,7 +47,9 @@ constexpr Op accessor(std::string_view name, Parameter input, void (*gradient)(B
 
 void values_gradient(Backward& backward) {
   const JaggedTensor& x = backward.call.jagged(0);
-  backward.give(0, gradient_of_tokens(backward.cotangent().dense(), x.ragged(), x.ragged_dim()));
+  const Tensor g = backward.cotangent().dense();
+  backward.give(0, backward.reads_source ? JaggedTensor(g, x.ragged(), x.ragged_dim())
+                                         : gradient_of_tokens(g, x.ragged(), x.ragged_dim()));
 }
 
 void construction_gradient(Backward& backward) {

@@ -124,6 +124,8 @@ void BackwardBuilder::step_back(size_t position) {
   }
   Backward backward(*node.op, node.call(inputs), std::move(results), std::move(cotangents),
                     std::move(wanted));
+  backward.reads_source =
+      !node.inputs.empty() && std::ranges::count(tape_.sources, node.inputs[0].variable) > 0;
   const size_t first_added = graph_.nodes.size();
   node.op->gradient(backward);
   check_reads(position, first_added);

@@ -73,11 +73,17 @@ VariableId CapturedTensors::capture(const Tensor& x) {
   return id;
 }
 
-const Tensor* CapturedTensors::settled(VariableId id) const {
+const Tensor* CapturedTensors::readable(VariableId id) const {
   const auto* tensor = std::get_if<Tensor>(&graph_.variables[id].constant);
-  if (tensor == nullptr || lacks_data(*tensor) || graph_.variables[id].is_volatile) return nullptr;
+  if (tensor == nullptr || lacks_data(*tensor)) return nullptr;
+  if (graph_.variables[id].is_volatile && tensor->device().is_cuda()) return nullptr;
   const auto copy = std::ranges::find(copied_, id, &Copied::variable);
   return copy == copied_.end() || Watch::samples_whole(copy->tensor) ? tensor : nullptr;
+}
+
+void CapturedTensors::rely_on(VariableId id) const {
+  const Variable& x = graph_.variables[id];
+  if (watch_ != nullptr && x.is_volatile) watch_->compare_whole(std::get<Tensor>(x.constant));
 }
 
 void CapturedTensors::will_read(const Tensor& x) {

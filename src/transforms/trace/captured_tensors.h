@@ -22,8 +22,9 @@ class CapturedTensors {
       : function_(function), graph_(graph), watch_(watch), add_variable_(std::move(add_variable)) {}
 
   VariableId capture(const Tensor& x);
-  // As Recorder::settled_constant.
-  const Tensor* settled(VariableId id) const;
+  // The two halves of Recorder::deduce_from. Null if a change could go unnoticed.
+  const Tensor* readable(VariableId id) const;
+  void rely_on(VariableId id) const;
   // As Tracer's.
   void will_read(const Tensor& x);
   void will_expose(const Tensor& x);

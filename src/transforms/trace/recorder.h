@@ -43,8 +43,15 @@ class Recorder final : public Tracer {
   // A variable of its type and layout that no node defines.
   Value add_free_variable(const Value& like);
 
-  // Null unless it is a constant tensor whose elements the trace may rely on.
-  const Tensor* settled_constant(VariableId id) const { return captured_.settled(id); }
+  // What `deduce` finds in a constant tensor's elements, or else an empty result. The trace may
+  // rely on it, since any change to them is then noticed.
+  template <class Deduce>
+  auto deduce_from(VariableId id, const Deduce& deduce) const {
+    const Tensor* x = captured_.readable(id);
+    auto found = x != nullptr ? deduce(*x) : decltype(deduce(*x)){};
+    if (found) captured_.rely_on(id);
+    return found;
+  }
 
   // For vmap: the length of one of these sequences, a tensor that stands for one, and taking back
   // what was made from those, which is of no use outside the mapped function.

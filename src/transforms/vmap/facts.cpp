@@ -45,8 +45,8 @@ Facts::Facts(Body& body) : body_(body) {
 
 const Formula* Facts::formula(VariableId id) const {
   const auto [it, is_new] = formulas_.try_emplace(id);
-  if (const Tensor* x = is_new ? body_.recorder().settled_constant(id) : nullptr) {
-    it->second = Formula::of(*x);
+  if (is_new) {
+    it->second = body_.recorder().deduce_from(id, [](const Tensor& x) { return Formula::of(x); });
   }
   return it->second ? &*it->second : nullptr;
 }

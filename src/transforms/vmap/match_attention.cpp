@@ -270,10 +270,11 @@ class AttentionMatcher {
       node = body_.producer(node->inputs[0].variable);
     }
     if (!bias.is_relative || node == nullptr || node->op != &kEmbedding) return false;
-    const Tensor* table = body_.recorder().settled_constant(node->inputs[0].variable);
-    const TracerScope untraced(nullptr);
-    return table != nullptr &&
-           std::ranges::all_of(table->to_vector<float>(), [](float x) { return std::isfinite(x); });
+    return body_.recorder().deduce_from(node->inputs[0].variable, [](const Tensor& table) {
+      const TracerScope untraced(nullptr);
+      return std::ranges::all_of(table.to_vector<float>(),
+                                 [](float x) { return std::isfinite(x); });
+    });
   }
 
   const Body& body_;
