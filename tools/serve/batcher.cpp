@@ -129,18 +129,27 @@ Batcher::Batch Batcher::take_batch(int64_t budget) {
 
 void Batcher::compute(const Batch& batch) const {
   const auto start = std::chrono::steady_clock::now();
-  std::vector<jagged::models::Tokens> texts;
-  std::ranges::transform(batch, std::back_inserter(texts), &Text::tokens);
-  const auto all = jagged::models::TokenBatch::of(texts);
+  jagged::models::Tokens all;
+  std::vector<int64_t> lengths;
+  for (const Text& text : batch) {
+    std::ranges::copy(text.tokens().ids, std::back_inserter(all.ids));
+    std::ranges::copy(text.tokens().types, std::back_inserter(all.types));
+    lengths.push_back(std::ssize(text.tokens().ids));
+  }
+  const auto ragged = jagged::Ragged::from_lengths(lengths);
+  const auto on_device = [&](const std::vector<int32_t>& values) {
+    return to(jagged::JaggedTensor(jagged::Tensor::borrow(values, {values.size()}), ragged),
+              options_.device);
+  };
   const Model& model = batch[0].request->model;
-  const jagged::Tensor rows = to(
-      model({to(all.ids, options_.device), to(all.types, options_.device)}), jagged::Device::cpu());
+  const jagged::Tensor rows =
+      to(model({on_device(all.ids), on_device(all.types)}), jagged::Device::cpu());
   for (size_t i = 0; i < batch.size(); ++i) {
     batch[i].request->rows[batch[i].index] = rows[i].to_vector<float>();
   }
   if (options_.on_batch) {
     options_.on_batch({.texts = std::ssize(batch),
-                       .tokens = all.ids.numel().value(),
+                       .tokens = std::ssize(all.ids),
                        .time = std::chrono::steady_clock::now() - start});
   }
 }
