@@ -83,8 +83,9 @@ TEST_P(Gradients, AGradientForTheHolesOfAViewIsAnError) {
   const Tensor values = tensor({1.F, 2.F, 3.F, 4.F});
   for (const auto& firsts : views) {
     const auto of_buffer = value_and_grad([&](const Tensor& v) { return sum(firsts(v).values()); });
-    EXPECT_THAT([&] { floats(of_buffer(values).second); },
-                ::testing::ThrowsMessage<Error>(::testing::HasSubstr("contiguous(x).values()")));
+    // A GPU's error comes late, and without the source of the call.
+    EXPECT_INVALID(of_buffer(values),
+                   values.device().is_cuda() ? "out of range" : "contiguous(x).values()");
 
     const auto of_tokens = value_and_grad([&](const Tensor& v) {
       const JaggedTensor x = firsts(v);
