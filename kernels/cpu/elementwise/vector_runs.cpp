@@ -84,7 +84,7 @@ HWY_INLINE void for_each_pair(const std::byte* const* inputs, std::byte* result,
           hn::LoadU(kBits, reinterpret_cast<const uint32_t*>(from[input] + at + i / 2 * kBytes));
       return as_floats(i % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, upper));
     });
-    unrolled<kPairs>([&](int i) JAGGED_INLINE {
+    unrolled<kPairs>([&](int64_t i) JAGGED_INLINE {
       hn::StoreU(
           hn::Or(hn::ShiftRight<16>(rounded(x[2 * i])), hn::And(rounded(x[2 * i + 1]), upper)),
           kBits, reinterpret_cast<uint32_t*>(result + at + i * kBytes));
